@@ -1,0 +1,1 @@
+"""Formulas, tables, samples and hypotheses, checked once at the door."""

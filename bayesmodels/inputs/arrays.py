@@ -1,0 +1,102 @@
+"""One-dimensional data: numbers and counts, however they are stored."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.options import choice, listing
+
+_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_LARGEST_COUNT = 2**53
+
+
+def holds_numbers(values: pd.Series) -> bool:
+    """Tell whether the values are numbers or booleans, whatever their dtype."""
+    return infer_dtype(values, skipna=True) in _NUMERIC
+
+
+def as_series(values: Any, name: str) -> pd.Series:
+    """View a number, sequence, mapping, array or single column as a Series."""
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        return values.iloc[:, 0]
+    if isinstance(values, pd.Series | Mapping):
+        return pd.Series(values)
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
+    if isinstance(values, Iterator):
+        values = list(values)
+    array = np.array(values, dtype=object) if isinstance(values, list | tuple) else np.array(values)
+    if sum(length != 1 for length in array.shape) > 1:
+        raise InputError(f"{name} must be one column of values, but has shape {array.shape}.")
+    return pd.Series(array.ravel()).infer_objects()
+
+
+def numbers(values: Any, name: str) -> pd.Series:
+    """Return floats on the input's index. Gaps become NaN; text and infinities are refused."""
+    series = as_series(values, name)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        series = series.astype(object)
+    if not holds_numbers(series) and series.notna().any():
+        present = series.dropna()
+        odd = next((v for v in present if not isinstance(v, int | float)), present.iloc[0])
+        hint = " Convert text with pandas.to_numeric." if isinstance(odd, str) else ""
+        raise InputError(f"{name} must hold numbers, but holds values such as {odd!r}.{hint}")
+    if series.dtype != np.float64:
+        floats = series.to_numpy(dtype=float, na_value=np.nan)
+        series = pd.Series(floats, index=series.index, name=series.name, copy=False)
+    infinite = np.isinf(series.to_numpy())
+    if infinite.any():
+        raise InputError(f"{name} is infinite at {listing(series.index[infinite], 5)}.")
+    return series
+
+
+def require_counts(values: pd.Series, name: str) -> None:
+    """Refuse anything but whole numbers from 0 up."""
+    array = values.to_numpy()
+    bad = (array < 0) | (array != np.floor(array)) | (array > _LARGEST_COUNT)
+    if bad.any():
+        raise InputError(
+            f"{name} must hold counts (whole numbers from 0 to 2**53), "
+            f"but holds {listing(array[bad], 5)}."
+        )
+
+
+def aligned(values: Any, name: str, index: pd.Index, *, labelled: bool = True) -> pd.Series:
+    """Line numbers up with other data: by label if both sides have labels, else by position."""
+    series = numbers(values, name)
+    if len(series) != len(index):
+        raise InputError(f"{name} has {len(series)} values, but {len(index)} are needed.")
+    if not (labelled and has_labels(values)) or series.index.equals(index):
+        return series.set_axis(index)
+    if not (index.is_unique and series.index.is_unique and index.isin(series.index).all()):
+        raise InputError(
+            f"The index of {name} does not match that of the other data. Give both the same "
+            f"labels, or pass {name}.to_numpy() to pair the values by position."
+        )
+    return series.reindex(index)
+
+
+def has_labels(values: Any) -> bool:
+    """Tell whether the input carries its own index."""
+    return isinstance(values, pd.Series | pd.DataFrame | Mapping)
+
+
+def complete_rows(columns: Mapping[str, pd.Series], missing: str) -> np.ndarray:
+    """Mark the rows without gaps; a gap is refused unless ``missing`` is ``"drop"``."""
+    choice(missing, "missing", ("raise", "drop"))
+    complete = np.ones(len(next(iter(columns.values()))), dtype=bool)
+    for name, values in columns.items():
+        gaps = values.isna().to_numpy()
+        if missing == "raise" and gaps.any():
+            raise InputError(
+                f"{name} has {gaps.sum()} missing value(s), at {listing(values.index[gaps], 5)}. "
+                "Fill them in, or pass missing='drop' to leave those rows out."
+            )
+        complete &= ~gaps
+    if not complete.any():
+        raise InputError(f"There are no complete observations of {' and '.join(columns)}.")
+    return complete

@@ -1,0 +1,293 @@
+"""Formulas: from text and a table to a response, a design matrix and its terms."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import formulaic
+import numpy as np
+import pandas as pd
+from formulaic.errors import FormulaicError
+
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.arrays import aligned, complete_rows, numbers
+from bayesmodels.inputs.frames import as_frame, blank_rows, conform_column, tidy_column
+from bayesmodels.inputs.options import listing, suggestion
+from bayesmodels.inputs.terms import Term
+
+MOST_COLUMNS = 2000
+_FUNCTIONS = {name: getattr(np, name) for name in ("abs", "cos", "log1p", "sin", "sqrt")}
+_NAME = r"`([^`]+)`|Q\(['\"](.+?)['\"]\)|'[^']*'|\"[^\"]*\"|(?<![\w.])([^\W\d]\w*)\b(?!\s*\()"
+_SAMPLE_ROWS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A formula applied to a table. Column 0 is the intercept, if there is one."""
+
+    response: pd.Series
+    matrix: np.ndarray
+    columns: tuple[str, ...]
+    terms: tuple[Term, ...]
+    has_intercept: bool
+    extras: dict[str, np.ndarray]
+    """Weights and the like, row by row."""
+    extra_columns: dict[str, str]
+    """The columns that the extras came from, for those given by name."""
+    dropped: int
+    spec: Any = field(repr=False)
+    sample: pd.DataFrame = field(repr=False)
+    """The first rows of the predictors, which show their types and how they were coded."""
+
+    def formula(self, terms: Iterable[Term]) -> str:
+        """Spell out the formula that has the given terms."""
+        names = [term.name for term in terms]
+        right = " + ".join(names if self.has_intercept else ["0", *names]) or "1"
+        return f"{self.response.name} ~ {right}"
+
+    def for_new_rows(self, data: Any, terms: Iterable[Term]) -> tuple[np.ndarray, pd.DataFrame]:
+        """Code new rows as the fitted ones were; also return the rows as a table.
+
+        Only the columns behind ``terms`` are needed: the others get a placeholder.
+        """
+        frame = as_frame(data, "new_data")
+        needed = set().union(*(_names(f, self.sample.columns) for t in terms for f in t.factors))
+        if absent := sorted(needed - set(frame.columns)):
+            raise InputError(f"new_data lacks the column(s) {listing(absent)}.")
+        rows = self.sample.iloc[np.zeros(len(frame), dtype=int)].set_axis(frame.index)
+        for name in needed:
+            if frame[name].isna().any():
+                raise InputError(f"Column {name!r} of new_data has missing values.")
+            rows[name] = conform_column(frame[name], self.sample[name]).array
+        known = len(self.sample)
+        both = pd.concat([self.sample, rows], ignore_index=True)
+        matrix = _matrix(_arrays(_evaluate(self.spec, both)))
+        changed = ~np.isclose(matrix[:known], self.matrix[:known], rtol=1e-9, atol=0).all(axis=0)
+        if changed.any():
+            raise InputError(
+                f"{listing(np.array(self.columns)[changed])} depends on all the rows at once, so "
+                "it means something else on new ones. Use center() or scale(), which remember "
+                "the fitted data, or compute the column beforehand."
+            )
+        _require_finite(matrix[known:], self.columns, frame.index)
+        return matrix[known:], frame
+
+
+def read_design(
+    formula: str,
+    data: Any,
+    *,
+    missing: str,
+    extras: Mapping[str, Any],
+    unless_zero: str | None = None,
+) -> Design:
+    """Apply a formula to a table.
+
+    Parameters
+    ----------
+    formula, data, missing
+        As the user gave them.
+    extras
+        Further numbers for each row, by argument name: a column name, an array or None.
+    unless_zero
+        The extra whose zeros take a row out of the data.
+    """
+    frame = as_frame(data)
+    by_name = {key: given for key, given in extras.items() if isinstance(given, str)}
+    parsed = _parse(formula, frame.columns, hidden=by_name.values())
+    factors = [factor for side in (parsed.lhs, parsed.rhs) for t in side for factor in t.factors]
+    inputs = _used_columns([f for term in parsed.rhs for f in term.factors], frame.columns)
+    wrapped = {name for factor in factors for name in _wrapped_in_c(factor.expr)}
+    columns = {
+        name: tidy_column(frame[name], as_factor=name in wrapped)
+        for name in _used_columns(factors, frame.columns)
+    }
+    extra = {
+        key: read_extra(given, key, frame) for key, given in extras.items() if given is not None
+    }
+
+    wanted = ~blank_rows(frame)
+    if unless_zero in extra:
+        wanted &= extra[unless_zero].to_numpy() != 0
+    checked = {f"Column {name!r}": values for name, values in columns.items()} | extra
+    complete = complete_rows({key: _rows(v, wanted) for key, v in checked.items()}, missing)
+    wanted[wanted] = complete
+    index = frame.index[wanted]
+    table = pd.DataFrame(
+        {name: _model_column(_rows(values, wanted)) for name, values in columns.items()},
+        copy=False,
+    )
+
+    _require_few_columns(parsed.rhs, table)
+    left, right = _evaluate(parsed, table)
+    spec, names, right = right.model_spec, tuple(right.model_spec.column_names), _arrays(right)
+    terms = _terms(spec)
+    _require_distinct(names, spec)
+    matrix = _matrix(right)
+    _require_finite(matrix, names, index)
+    return Design(
+        response=_response(left, parsed.lhs, index),
+        matrix=matrix,
+        columns=names,
+        terms=terms,
+        has_intercept=any(term.degree == 0 for term in parsed.rhs),
+        extras={key: values.to_numpy()[wanted] for key, values in extra.items()},
+        extra_columns=by_name,
+        dropped=int((~complete).sum()),
+        spec=spec,
+        sample=table[inputs].head(_SAMPLE_ROWS).copy(),
+    )
+
+
+def read_extra(given: Any, name: str, frame: pd.DataFrame) -> pd.Series:
+    """Read an argument that names a column, or holds a number for each row or for all."""
+    if isinstance(given, str):
+        if given not in frame.columns:
+            raise InputError(f"{name}={given!r} is not a column. {suggestion(given, frame)}")
+        return numbers(frame[given], f"Column {given!r}")
+    return aligned(np.full(len(frame), given) if np.isscalar(given) else given, name, frame.index)
+
+
+def _parse(formula: str, columns: Collection[str], hidden: Collection[str]) -> Any:
+    if not isinstance(formula, str):
+        raise InputError(f"The formula must be text, such as 'y ~ x', not {formula!r:.60}.")
+    # Inside a function call formulaic reads M.F as an attribute, and leaves it in "." too.
+    for name in (name for name in columns if re.fullmatch(r"[^\W\d]\w*(\.\w+)+", name)):
+        unquoted = rf"(`[^`]*`|'[^']*'|\"[^\"]*\")|(?<![\w.])({re.escape(name)})(?![\w.(])"
+        formula = re.sub(unquoted, lambda found: found[1] or f"`{found[2]}`", formula)
+    taken = {*hidden, *_names(formula.partition("~")[0], columns)}
+    context = {"__formulaic_variables_available__": [c for c in columns if c not in taken]}
+    try:
+        parsed = formulaic.Formula.from_spec(formula, context=context)
+    except (FormulaicError, SyntaxError) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"Cannot read the formula {formula!r}: {reason}") from None
+    left, right = getattr(parsed, "lhs", ()), getattr(parsed, "rhs", ())
+    if isinstance(left, tuple) or isinstance(right, tuple) or len(left) != 1:
+        raise InputError(f"The formula must have the form 'response ~ terms', not {formula!r}.")
+    if len(right) == 0:
+        raise InputError(f"The formula {formula!r} has neither an intercept nor a term.")
+    if left[0] in list(right):
+        raise InputError(f"The response {str(left[0])!r} is on both sides of the formula.")
+    return parsed
+
+
+def _names(code: str, columns: Collection[str]) -> set[str]:
+    """Find the columns that a piece of formula mentions."""
+    if code in columns:
+        return {code}
+    return {name for found in re.findall(_NAME, code) for name in found if name in columns}
+
+
+def _used_columns(factors: Iterable[Any], columns: Collection[str]) -> list[str]:
+    used: set[str] = set()
+    for factor in factors:
+        kind = factor.eval_method.value
+        if kind == "lookup" and factor.expr not in columns:
+            raise InputError(
+                f"The data have no column {factor.expr!r}. {suggestion(factor.expr, columns)}"
+            )
+        if kind != "literal":
+            names = _names(factor.expr, columns)
+            if not names:
+                raise InputError(
+                    f"{factor.expr!r} uses no column of the data, which has {listing(columns)}."
+                )
+            used |= names
+    return [name for name in columns if name in used]
+
+
+def _wrapped_in_c(code: str) -> list[str]:
+    return [name.strip("`") for name in re.findall(r"\bC\((`[^`]+`|\w+)\s*[,)]", code)]
+
+
+def _rows(values: pd.Series, wanted: np.ndarray) -> pd.Series:
+    return values if wanted.all() else values[wanted]
+
+
+def _model_column(values: pd.Series) -> pd.Series:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.cat.remove_unused_categories()
+    return values.reset_index(drop=True)
+
+
+def _require_few_columns(terms: Iterable[Any], table: pd.DataFrame) -> None:
+    """Refuse a huge design before it is built: a column of identifiers is the usual cause."""
+    levels = {
+        name: len(values.cat.categories)
+        for name, values in table.items()
+        if isinstance(values.dtype, pd.CategoricalDtype)
+    }
+    widths = {}
+    for term in terms:
+        names = [n for f in term.factors for n in _wrapped_in_c(f.expr) or [f.expr] if n in levels]
+        widths[str(term)] = np.prod([max(levels[name] - 1.0, 1.0) for name in names])
+    if sum(widths.values()) > MOST_COLUMNS:
+        widest = max(widths, key=lambda name: widths[name])
+        raise InputError(
+            f"The formula makes {sum(widths.values()):,.0f} columns, and the limit is "
+            f"{MOST_COLUMNS:,}. Its widest term, {widest!r}, makes {widths[widest]:,.0f}."
+        )
+
+
+def _evaluate(spec: Any, table: pd.DataFrame) -> Any:
+    try:
+        with np.errstate(all="ignore"):  # Values that are not finite are reported by name later.
+            return spec.get_model_matrix(table, context=_FUNCTIONS, na_action="ignore")
+    except (FormulaicError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot apply the formula to the data: {error}") from None
+
+
+def _arrays(columns: pd.DataFrame) -> list[np.ndarray]:
+    return [values.to_numpy() for _, values in columns.items()]
+
+
+def _matrix(arrays: list[np.ndarray]) -> np.ndarray:
+    """Move columns into a matrix, letting go of each so that the data are never held twice."""
+    matrix = np.empty((len(arrays[0]), len(arrays)), order="F")
+    for position in reversed(range(len(arrays))):
+        matrix[:, position] = arrays.pop()
+    return matrix
+
+
+def _response(left: Any, terms: Any, index: pd.Index) -> pd.Series:
+    name = str(terms[0])
+    if left.model_spec.factor_contrasts or left.shape[1] != 1:
+        raise InputError(f"The response {name!r} must be one column of numbers, not a factor.")
+    values = _matrix(_arrays(left))
+    _require_finite(values, [name], index)
+    return pd.Series(values[:, 0], index=index, name=name, copy=False)
+
+
+def _terms(spec: Any) -> tuple[Term, ...]:
+    terms = []
+    for term, positions in spec.term_indices.items():
+        factors = tuple(factor.expr for factor in term.factors)
+        if not positions:
+            raise InputError(
+                f"The term {str(term)!r} is constant: a factor needs two or more levels. Remove it."
+            )
+        if term.degree:
+            name = factors[0] if len(factors) == 1 else str(term)
+            terms.append(Term(name, frozenset(factors), tuple(positions)))
+    return tuple(terms)
+
+
+def _require_distinct(names: tuple[str, ...], spec: Any) -> None:
+    if len(set(names)) < len(names):
+        twice = pd.Index(names)[pd.Index(names).duplicated()]
+        raise InputError(
+            f"Two terms of {str(spec.formula)!r} would both be called {listing(twice)}. "
+            "Rename that column."
+        )
+
+
+def _require_finite(matrix: np.ndarray, names: Iterable[str], index: pd.Index) -> None:
+    for name, column in zip(names, matrix.T, strict=True):
+        if not np.isfinite(column).all():
+            rows = listing(index[~np.isfinite(column)], 5)
+            raise InputError(
+                f"{name!r} is infinite or undefined at row(s) {rows}. "
+                "A log or root of a value outside its range is the usual cause."
+            )

@@ -1,0 +1,115 @@
+"""Tables as people keep them, turned into the few column types that formulas need."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.arrays import holds_numbers, numbers
+from bayesmodels.inputs.options import listing
+
+
+def as_frame(data: Any, name: str = "data") -> pd.DataFrame:
+    """View a DataFrame or a mapping of columns as a DataFrame with distinct text names."""
+    if isinstance(data, Mapping):
+        try:
+            single_row = all(np.ndim(column) == 0 for column in data.values())
+            data = pd.DataFrame([data] if single_row else dict(data))
+        except ValueError as error:
+            raise InputError(f"The columns of {name} do not form a table: {error}") from None
+    if not isinstance(data, pd.DataFrame):
+        raise InputError(f"{name} must be a pandas DataFrame, not {type(data).__name__}.")
+    frame = data.set_axis([str(column) for column in data.columns], axis="columns")
+    if frame.columns.has_duplicates:
+        twice = frame.columns[frame.columns.duplicated()].unique()
+        raise InputError(f"{name} has more than one column named {listing(twice)}. Rename them.")
+    if len(frame) == 0:
+        raise InputError(f"{name} has no rows.")
+    return frame
+
+
+def blank_rows(frame: pd.DataFrame) -> np.ndarray:
+    """Mark rows that are empty right across a table, as spreadsheets leave them.
+
+    In a table of one column such a row may as well be a missing value, so it is not marked.
+    """
+    blank = np.full(len(frame), frame.shape[1] > 1)
+    for name in frame.columns:
+        if not blank.any():
+            break
+        blank &= without_blank_text(frame[name]).isna().to_numpy()
+    return blank
+
+
+def without_blank_text(values: pd.Series) -> pd.Series:
+    """Turn cells that hold only white space into missing values."""
+    if values.dtype.kind in "biufcmM":
+        return values
+    blanks = [v for v in values.dropna().unique() if isinstance(v, str) and not v.strip()]
+    return values.mask(values.isin(blanks)) if blanks else values
+
+
+def tidy_column(values: pd.Series, *, as_factor: bool) -> pd.Series:
+    """Return a column as floats, or as a categorical if it is a factor. Gaps stay."""
+    where = f"Column {values.name!r}"
+    values = without_blank_text(values)
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return values
+    if holds_numbers(values) or values.isna().all():
+        if not as_factor:
+            return numbers(values, where)
+        # A gap turns whole numbers into floats; their levels should not depend on that.
+        return values.astype(object).convert_dtypes().astype("category")
+    if not as_factor:
+        _require_text(values, where)
+    factor = values.astype("category")
+    _require_distinct_levels(factor.cat.categories, where)
+    return factor
+
+
+def _require_text(values: pd.Series, where: str) -> None:
+    """Refuse a column that would become a factor although it was probably meant as numbers."""
+    levels = pd.Series(values.dropna().unique())
+    as_factor = f"write C({values.name}) if it is a factor"
+    if infer_dtype(levels) != "string":
+        raise InputError(
+            f"{where} holds {infer_dtype(levels)} values, such as {listing(levels, 3)}. "
+            f"Convert it to numbers, or {as_factor}."
+        )
+    digits = levels.astype(str).str.replace(r"[,\s%$€£]", "", regex=True)
+    numeric = pd.to_numeric(digits, errors="coerce").notna()
+    if numeric.mean() > 0.5:
+        others = f", beside {listing(levels[~numeric], 3)}" if not numeric.all() else ""
+        raise InputError(
+            f"{where} holds numbers stored as text, such as {listing(levels[numeric], 3)}{others}. "
+            f"Convert it with pandas.to_numeric, or {as_factor}."
+        )
+
+
+def _require_distinct_levels(levels: pd.Index, where: str) -> None:
+    alike = levels.astype(str).str.strip().str.casefold().duplicated(keep=False)
+    if alike.any():
+        raise InputError(
+            f"{where} has the levels {listing(levels[alike])}, which differ only in letter case "
+            "or spaces. Spell each level one way or, if they really differ, give the column "
+            "the dtype 'category'."
+        )
+
+
+def conform_column(values: pd.Series, template: pd.Series) -> pd.Series:
+    """Give a column of new data the type, and the levels, of the fitted column."""
+    where = f"Column {values.name!r} of new_data"
+    if not isinstance(template.dtype, pd.CategoricalDtype):
+        return numbers(values, where)
+    levels = template.cat.categories
+    codes = pd.Index(levels, dtype=object).get_indexer(values.astype(object))
+    unseen = values[(codes < 0) & values.notna().to_numpy()]
+    if len(unseen):
+        raise InputError(
+            f"{where} has the level(s) {listing(unseen.unique())}, which were not in the fitted "
+            f"data, so the model has no coefficient for them. It knows {listing(levels)}."
+        )
+    return pd.Series(pd.Categorical.from_codes(codes, dtype=template.dtype), index=values.index)

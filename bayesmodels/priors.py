@@ -1,0 +1,418 @@
+"""Priors: small frozen records that a factory turns into PyMC distributions.
+
+The improper prior on a scale is dσ²/σ² everywhere, written "1/σ²".
+"""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayesmodels.errors import InputError
+
+
+@dataclass(frozen=True, repr=False)
+class Prior:
+    """What all priors share: checked hyperparameters and a short printed form."""
+
+    def __repr__(self) -> str:
+        settings = ((field.name, getattr(self, field.name)) for field in fields(self))
+        shown = (f"{name}={_show(value)}" for name, value in settings if value is not None)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _check(self, name: str, *, above: float = -math.inf, ndim: tuple[int, ...] = (0,)) -> Any:
+        """Store a hyperparameter as a float or nested tuples, and return it as an array."""
+        given, where = getattr(self, name), f"{type(self).__name__}'s {name}"
+        try:
+            value = np.array(given, dtype=float)
+        except (TypeError, ValueError):
+            raise InputError(f"{where} must be numeric, not {given!r}.") from None
+        if isinstance(given, str) or value.ndim not in ndim or value.size == 0:
+            shapes = ("a number", "a list of numbers", "a matrix")
+            wanted = " or ".join(shapes[count] for count in ndim)
+            raise InputError(f"{where} must be {wanted}, not {given!r}.")
+        if not (np.isfinite(value).all() and (value > above).all()):
+            limit = f" and above {above:g}" if above > -math.inf else ""
+            raise InputError(f"{where} must be finite{limit}, not {given!r}.")
+        object.__setattr__(self, name, _freeze(value.tolist()))
+        return value
+
+    def _check_by_term(self, name: str, *, above: float = -math.inf) -> None:
+        """Check a hyperparameter that holds one number, one for each term, or some by name."""
+        given = getattr(self, name)
+        if not hasattr(given, "items"):
+            self._check(name, above=above, ndim=(0, 1))
+            return
+        terms, values = [str(term) for term, _ in given.items()], [v for _, v in given.items()]
+        object.__setattr__(self, name, values)
+        checked = self._check(name, above=above, ndim=(1,)).tolist()
+        object.__setattr__(self, name, ByName(zip(terms, checked, strict=True)))
+
+    def _check_weights(self, name: str, partner: str) -> None:
+        weights = self._check(name, ndim=(1,))
+        if len(weights) != len(getattr(self, partner)):
+            raise InputError(f"{type(self).__name__} needs as many {name} as {partner}.")
+        if (weights < 0).any() or not weights.any():
+            raise InputError(f"{type(self).__name__}'s {name} must be 0 or more, and not all 0.")
+
+
+class ByName(tuple[tuple[str, float], ...]):
+    """A hyperparameter given as a mapping from terms to numbers, frozen."""
+
+    def items(self) -> Self:
+        return self
+
+
+def _freeze(value: Any) -> Any:
+    return tuple(map(_freeze, value)) if isinstance(value, list) else value
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, ByName):
+        return repr(dict(value))
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_show, value[:8]))}{', ...' if len(value) > 8 else ''}]"
+    return f"{value:.6g}" if isinstance(value, float) else repr(value)
+
+
+@dataclass(frozen=True, repr=False)
+class Beta(Prior):
+    """The density proportional to p^(a−1) (1 − p)^(b−1) on (0, 1).
+
+    Parameters
+    ----------
+    a, b : float
+        Positive shapes.
+
+    Examples
+    --------
+    >>> bm.Beta(1, 1)
+    Beta(a=1, b=1)
+    """
+
+    a: float
+    b: float
+
+    def __post_init__(self) -> None:
+        self._check("a", above=0)
+        self._check("b", above=0)
+
+    @classmethod
+    def from_moments(cls, mean: float, sd: float) -> Self:
+        """Find the Beta with a given mean and sd: a + b = mean (1 − mean) / sd² − 1.
+
+        Examples
+        --------
+        >>> bm.Beta.from_moments(0.2, 0.08)
+        Beta(a=4.8, b=19.2)
+        """
+        if not 0 < mean < 1:
+            raise InputError(f"The mean of a Beta prior must lie between 0 and 1, not {mean}.")
+        largest = math.sqrt(mean * (1 - mean))
+        if not 0 < sd < largest:
+            raise InputError(
+                f"A Beta prior with mean {mean} has an sd between 0 and {largest:.4g}, not {sd}."
+            )
+        total = (largest / sd) ** 2 - 1
+        return cls(mean * total, (1 - mean) * total)
+
+
+@dataclass(frozen=True, repr=False)
+class Normal(Prior):
+    """A normal prior that does not depend on σ. On a proportion it is truncated to [0, 1].
+
+    Parameters
+    ----------
+    mean, sd : float, sequence or mapping
+        In a regression they apply to each coefficient, the intercept too, on the columns as
+        given: one number for all, one for each coefficient in order, or a mapping by name.
+
+    Examples
+    --------
+    >>> bm.Normal(30, 4)
+    Normal(mean=30, sd=4)
+    """
+
+    mean: Any
+    sd: Any
+
+    def __post_init__(self) -> None:
+        self._check_by_term("mean")
+        self._check_by_term("sd", above=0)
+
+
+@dataclass(frozen=True, repr=False)
+class Flat(Prior):
+    """Density 1 everywhere. It is improper on a mean or coefficient, which then cannot be tested.
+
+    Examples
+    --------
+    >>> bm.fit(bm.normal_mean([1, 2, 6], sigma=1, prior=bm.Flat())).summary().loc["mu", "mean"]
+    np.float64(3.0)
+    """
+
+
+@dataclass(frozen=True, repr=False)
+class Jeffreys(Prior):
+    """Beta(1/2, 1/2) on a proportion; flat on means and coefficients, with 1/σ² on σ².
+
+    Examples
+    --------
+    >>> bm.fit(bm.proportion(1, 2, prior=bm.Jeffreys())).summary().loc["p", "sd"]
+    np.float64(0.25)
+    """
+
+
+@dataclass(frozen=True, repr=False)
+class Discrete(Prior):
+    """All the prior mass on a few values.
+
+    Parameters
+    ----------
+    values : sequence of float
+    weights : sequence of float, optional
+        Relative probabilities, equal by default. They need not sum to 1.
+
+    Examples
+    --------
+    >>> bm.Discrete([0.4, 0.5, 0.6])
+    Discrete(values=[0.4, 0.5, 0.6])
+    """
+
+    values: ArrayLike
+    weights: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        self._check("values", ndim=(1,))
+        if self.weights is not None:
+            self._check_weights("weights", "values")
+
+
+@dataclass(frozen=True, repr=False)
+class Piecewise(Prior):
+    """A density that is linear between knots and zero outside them, scaled to area 1.
+
+    Parameters
+    ----------
+    knots : sequence of float
+        Two or more, increasing.
+    heights : sequence of float
+        The relative density at each knot.
+
+    Examples
+    --------
+    >>> bm.Piecewise([0, 0.1, 0.3, 0.5], [0, 2, 2, 0])
+    Piecewise(knots=[0, 0.1, 0.3, 0.5], heights=[0, 2, 2, 0])
+    """
+
+    knots: ArrayLike
+    heights: ArrayLike
+
+    def __post_init__(self) -> None:
+        knots = self._check("knots", ndim=(1,))
+        if len(knots) < 2 or (np.diff(knots) <= 0).any():
+            raise InputError("Piecewise needs two or more knots, in increasing order.")
+        self._check_weights("heights", "knots")
+
+
+@dataclass(frozen=True, repr=False)
+class EffectSize(Prior):
+    """Cauchy(0, scale) on the standardised effect ``delta``, and 1/σ² on σ².
+
+    This is the prior of the default Bayesian t test (Rouder et al., 2009).
+
+    Parameters
+    ----------
+    scale : float
+        Half the prior mass lies within ±scale.
+
+    Examples
+    --------
+    >>> bm.EffectSize()
+    EffectSize(scale=0.707107)
+    """
+
+    scale: float = math.sqrt(0.5)
+
+    def __post_init__(self) -> None:
+        self._check("scale", above=0)
+
+
+@dataclass(frozen=True, repr=False)
+class GPrior(Prior):
+    """Zellner's g-prior: coefficients are N(mean, g σ² (X′X)⁻¹), with 1/σ² on σ².
+
+    Parameters
+    ----------
+    g : float, optional
+        The number of observations by default, so that the prior is worth one of them.
+    mean : float, sequence or mapping, optional
+        The centre of the coefficients that the prior covers; zero by default.
+    intercept : {"flat", "shrunk"}
+        ``"flat"`` covers the slopes of the centred columns and is flat on the intercept.
+        ``"shrunk"`` is the textbook form, which covers every column, uncentred.
+
+    Examples
+    --------
+    >>> bm.GPrior(100, intercept="shrunk")
+    GPrior(g=100, intercept='shrunk')
+    """
+
+    g: float | None = None
+    mean: Any = None
+    intercept: Literal["flat", "shrunk"] = "flat"
+
+    def __post_init__(self) -> None:
+        if self.g is not None:
+            self._check("g", above=0)
+        if self.mean is not None:
+            self._check_by_term("mean")
+        if self.intercept not in ("flat", "shrunk"):
+            raise InputError(f"intercept must be 'flat' or 'shrunk', not {self.intercept!r}.")
+
+
+@dataclass(frozen=True, repr=False)
+class ZellnerSiow(Prior):
+    """The g-prior with g ~ InverseGamma(1/2, n scale² / 2): a Cauchy prior on the slopes.
+
+    Parameters
+    ----------
+    scale : float
+        1 matches "JZS" in R's BAS; ``2**0.5 / 4`` matches the default of R's BayesFactor.
+
+    Examples
+    --------
+    >>> bm.ZellnerSiow()
+    ZellnerSiow(scale=1)
+    """
+
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._check("scale", above=0)
+
+
+@dataclass(frozen=True, repr=False)
+class HyperG(Prior):
+    """The g-prior with density (a − 2)/2 (1 + g)^(−a/2) on g (Liang et al., 2008).
+
+    Parameters
+    ----------
+    a : float
+        Above 2.
+
+    Examples
+    --------
+    >>> bm.HyperG()
+    HyperG(a=3)
+    """
+
+    a: float = 3.0
+
+    def __post_init__(self) -> None:
+        self._check("a", above=2)
+
+
+@dataclass(frozen=True, repr=False)
+class InverseG(Prior):
+    """The non-informative g-prior of Marin and Robert (2007): an improper weight on g.
+
+    It covers every column, uncentred. In a regression g = 1, 2, 3, ... has the weight 1/g.
+
+    Examples
+    --------
+    >>> bm.InverseG()
+    InverseG()
+    """
+
+
+@dataclass(frozen=True, repr=False)
+class NormalInverseGamma(Prior):
+    """The conjugate prior: β ~ N(mean, σ² precision⁻¹) and σ² ~ InverseGamma(shape, rate).
+
+    Parameters
+    ----------
+    mean : float, sequence or mapping
+        The centre of every coefficient, the intercept too.
+    precision : float, sequence, mapping or matrix
+        A positive definite matrix, or its diagonal.
+    shape, rate : float
+        σ² has the density proportional to (σ²)^(−shape−1) exp(−rate / σ²).
+
+    Examples
+    --------
+    >>> bm.NormalInverseGamma(0, 0.01, 2.1, 2)
+    NormalInverseGamma(mean=0, precision=0.01, shape=2.1, rate=2)
+    """
+
+    mean: Any
+    precision: Any
+    shape: float
+    rate: float
+
+    def __post_init__(self) -> None:
+        self._check_by_term("mean")
+        self._check("shape", above=0)
+        self._check("rate", above=0)
+        if isinstance(self.precision, ByName) or np.ndim(self.precision) < 2:
+            self._check_by_term("precision", above=0)
+            return
+        matrix = self._check("precision", ndim=(2,))
+        if not is_positive_definite(matrix):
+            raise InputError("The precision matrix must be symmetric and positive definite.")
+
+
+def is_positive_definite(matrix: np.ndarray) -> bool:
+    """Tell whether a matrix is symmetric and positive definite, whatever its units."""
+    if matrix.shape[0] != matrix.shape[1] or (np.diag(matrix) <= 0).any():
+        return False
+    scale = np.sqrt(np.diag(matrix))
+    unit = matrix / np.outer(scale, scale)
+    return bool(np.allclose(unit, unit.T) and np.linalg.eigvalsh(unit)[0] > 0)
+
+
+@dataclass(frozen=True, repr=False)
+class BetaBinomial(Prior):
+    """A prior over models: terms enter independently, with a Beta(a, b) inclusion probability.
+
+    Parameters
+    ----------
+    a, b : float
+        With 1 and 1, every number of terms is equally likely.
+
+    Examples
+    --------
+    >>> bm.BetaBinomial()
+    BetaBinomial(a=1, b=1)
+    """
+
+    a: float = 1.0
+    b: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._check("a", above=0)
+        self._check("b", above=0)
+
+
+@dataclass(frozen=True, repr=False)
+class Bernoulli(Prior):
+    """A prior over models: each term enters independently with probability p.
+
+    Parameters
+    ----------
+    p : float
+        With 0.5, every model is equally likely.
+
+    Examples
+    --------
+    >>> bm.Bernoulli(0.5)
+    Bernoulli(p=0.5)
+    """
+
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        if self._check("p", above=0) >= 1:
+            raise InputError(f"Bernoulli's p must be below 1, not {self.p}. Force terms by keep=.")

@@ -1,0 +1,12 @@
+"""Gives the examples in docstrings and in the manual their usual imports."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesmodels as bm
+
+
+@pytest.fixture(autouse=True)
+def _usual_imports(doctest_namespace):
+    doctest_namespace.update(bm=bm, np=np, pd=pd)

@@ -1,0 +1,1 @@
+"""The example data; see README.md in this folder for the sources."""
