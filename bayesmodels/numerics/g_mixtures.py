@@ -1,0 +1,112 @@
+"""Distributions of Zellner's g, each with a lattice in log g that integrates it out."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+_DEPTH = 36.0
+
+
+class Mixing(ABC):
+    """A distribution of g."""
+
+    is_continuous = False
+    tail_rate = 0.0
+    """The density of log g falls like exp(−rate · log g)."""
+
+    @abstractmethod
+    def lattice(self, columns: int, df: float, log_gain: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return values of log g and their log prior weights.
+
+        They serve models of ``columns`` shrunk columns, whose total sum of squares on ``df``
+        degrees of freedom is at most exp(``log_gain``) times the residual one.
+        """
+
+    def log_density(self, log_g: np.ndarray) -> np.ndarray:
+        """Return the log density of log g, if it has one."""
+        raise TypeError("This distribution of g has no density.")
+
+    def _steps(self, start: float, columns: int, df: float, log_gain: float) -> np.ndarray:
+        """Cover log g from ``start`` to where the likelihood and prior have both died away."""
+        rate = self.tail_rate + (columns / 2 if columns < df else 0)
+        stop = max(start, np.log(df) + log_gain) + min(_DEPTH / rate, 1e4) + 6
+        return np.arange(start, stop, min(0.3, 0.9 / np.sqrt(columns + 2 + 2 * self.tail_rate)))
+
+
+@dataclass(frozen=True)
+class FixedG(Mixing):
+    """All the mass on one g."""
+
+    g: float
+
+    def lattice(self, columns: int, df: float, log_gain: float) -> tuple[np.ndarray, np.ndarray]:
+        return np.log([self.g]), np.zeros(1)
+
+
+@dataclass(frozen=True)
+class InverseGammaG(Mixing):
+    """g ~ InverseGamma(1/2, rate), which makes the coefficients Cauchy."""
+
+    rate: float
+    is_continuous = True
+    tail_rate = 0.5
+
+    def log_density(self, log_g: np.ndarray) -> np.ndarray:
+        excess = np.log(self.rate) - log_g
+        return excess / 2 - np.exp(np.minimum(excess, 700)) - np.log(np.pi) / 2
+
+    def lattice(self, columns: int, df: float, log_gain: float) -> tuple[np.ndarray, np.ndarray]:
+        start = np.log(self.rate / (2 * _DEPTH + 2 * columns))
+        log_g = self._steps(start, columns, df, max(log_gain, np.log(self.rate / df)))
+        return log_g, self.log_density(log_g) + np.log(log_g[1] - log_g[0])
+
+
+@dataclass(frozen=True)
+class HyperGDensity(Mixing):
+    """The density (a − 2)/2 (1 + g)^(−a/2)."""
+
+    a: float
+    is_continuous = True
+
+    @property
+    def tail_rate(self) -> float:  # type: ignore[override]
+        return self.a / 2 - 1
+
+    def log_density(self, log_g: np.ndarray) -> np.ndarray:
+        return np.log(self.tail_rate) + log_g - self.a / 2 * np.logaddexp(0, log_g)
+
+    def lattice(self, columns: int, df: float, log_gain: float) -> tuple[np.ndarray, np.ndarray]:
+        log_g = self._steps(6 - _DEPTH - np.log(columns + self.a), columns, df, log_gain)
+        return log_g, self.log_density(log_g) + np.log(log_g[1] - log_g[0])
+
+
+@dataclass(frozen=True)
+class HarmonicG(Mixing):
+    """The improper weight 1/g on g = 1, 2, 3, ...
+
+    A smooth step near g = 50 hands the sum over to an integral. By Poisson's summation formula
+    the two agree to rounding error, as the summand is smooth from one integer to the next there.
+    """
+
+    def lattice(self, columns: int, df: float, log_gain: float) -> tuple[np.ndarray, np.ndarray]:
+        middle, width = np.log(max(50.0, 6 * np.sqrt(columns))), 0.25
+        integers = np.log(np.arange(1, np.exp(middle + 7 * width)))
+        coarse = self._steps(middle - 7 * width, columns, df, log_gain)
+        step = min(0.18, coarse[1] - coarse[0])
+        beyond = np.arange(coarse[0], coarse[-1], step)
+        summed = special.log_ndtr((middle - integers) / width) - integers
+        integrated = special.log_ndtr((beyond - middle) / width) + np.log(step)
+        return np.append(integers, beyond), np.append(summed, integrated)
+
+
+def log_g_factor(
+    log_g: np.ndarray, columns: np.ndarray | int, df: float, unexplained: np.ndarray
+) -> np.ndarray:
+    """Return the log Bayes factor, at fixed g, against the model without the shrunk columns.
+
+    With 1 − R² given as ``unexplained``, it is (1 + g)^(−columns/2) (1 − R² g/(1 + g))^(−df/2).
+    """
+    left = unexplained + (1 - unexplained) * special.expit(-log_g)
+    return -columns / 2 * np.logaddexp(0, log_g) - df / 2 * np.log(np.maximum(left, 1e-300))

@@ -1,0 +1,154 @@
+"""Adaptive quadrature in logs: the integral of one function, and of any part of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from bayesmodels.numerics.logspace import log_difference, log_of, log_sum
+
+_NODES, _WEIGHTS = legendre.leggauss(16)
+_TO_SERIES = np.linalg.inv(legendre.legvander(_NODES, len(_NODES) - 1)).T
+_STEEPEST = 14.0
+"""The change in the log integrand across a panel that 16 nodes integrate to 1e-12."""
+_MOST_ROUGH = 64
+"""More rough panels than this at once are rounding noise, which splitting would not cure."""
+
+
+def gauss_nodes(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the Gauss-Legendre nodes and log weights of each panel, in rows."""
+    half = (right - left)[:, None] / 2
+    return left[:, None] + half * (1 + _NODES), log_of(half * _WEIGHTS)
+
+
+@dataclass(frozen=True, eq=False)
+class Panels:
+    """A log integrand, tabulated at the Gauss-Legendre nodes of adjoining panels."""
+
+    edges: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def tabulate(
+        cls, log_f: Callable[[np.ndarray], np.ndarray], edges: np.ndarray, depth: float
+    ) -> "Panels":
+        """Split panels until all that are within ``depth`` of the peak are resolved."""
+        values = np.empty((len(edges) - 1, len(_NODES)))
+        fresh = np.ones(len(values), dtype=bool)
+        for _ in range(100):
+            nodes, _ = gauss_nodes(edges[:-1][fresh], edges[1:][fresh])
+            with np.errstate(all="ignore"):  # The outermost panels overflow by design.
+                found = log_f(nodes.ravel()).reshape(nodes.shape)
+                values[fresh] = np.where(found < np.inf, found, -np.inf)
+                parts = _parts_needed(edges, values, depth)
+            if (parts == 1).all():
+                break
+            within = np.arange(parts.sum()) - np.repeat(np.cumsum(parts) - parts, parts)
+            starts = edges[:-1].repeat(parts) + within * (np.diff(edges) / parts).repeat(parts)
+            edges, values = np.append(starts, edges[-1]), values.repeat(parts, axis=0)
+            fresh = (parts > 1).repeat(parts)
+        return cls(edges, values)
+
+    @cached_property
+    def rule(self) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes, and the log of each one's share of the integral."""
+        nodes, log_weights = gauss_nodes(self.edges[:-1], self.edges[1:])
+        return nodes, self.values + log_weights
+
+    @cached_property
+    def _log_masses(self) -> np.ndarray:
+        return log_sum(self.rule[1])
+
+    @cached_property
+    def log_total(self) -> float:
+        return float(log_sum(self._log_masses))
+
+    @cached_property
+    def _log_before(self) -> np.ndarray:
+        return np.logaddexp.accumulate(np.append(-np.inf, self._log_masses))
+
+    @cached_property
+    def _log_after(self) -> np.ndarray:
+        return np.logaddexp.accumulate(np.append(-np.inf, self._log_masses[::-1]))[::-1]
+
+    @cached_property
+    def _series(self) -> np.ndarray:
+        """Each panel's log integrand as a Legendre series; a constant where it is not resolved."""
+        with np.errstate(invalid="ignore"):
+            series = self.values @ _TO_SERIES
+            unresolved = ~(np.ptp(self.values, axis=1) <= _STEEPEST)
+        series[unresolved] = 0.0
+        level = self._log_masses - np.log(np.diff(self.edges))
+        series[unresolved, 0] = level[unresolved]
+        return series
+
+    def _interpolate(self, panel: np.ndarray, t: np.ndarray) -> np.ndarray:
+        left, right = self.edges[panel, None], self.edges[panel + 1, None]
+        series = self._series[panel].T[:, :, None]
+        return legendre.legval((2 * t - left - right) / (right - left), series, tensor=False)
+
+    def interpolate(self, t: np.ndarray) -> np.ndarray:
+        """Evaluate the log integrand on rows of points, each row lying within one panel."""
+        return self._interpolate(self._locate(t.mean(axis=1))[1], t)
+
+    def _log_part(self, panel: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        nodes, log_weights = gauss_nodes(left, right)
+        return log_sum(self._interpolate(panel, nodes) + log_weights)
+
+    def _locate(self, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        t = np.clip(t, self.edges[0], self.edges[-1])
+        return t, np.minimum(np.searchsorted(self.edges, t, side="right"), len(self.values)) - 1
+
+    def log_between(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """Integrate from each ``lower`` to its ``upper``, keeping relative accuracy in tails."""
+        (lower, first), (upper, last) = self._locate(lower), self._locate(np.maximum(lower, upper))
+        head = self._log_part(first, lower, np.minimum(upper, self.edges[first + 1]))
+        tail = self._log_part(last, np.where(last > first, self.edges[last], upper), upper)
+        before, after = self._log_before, self._log_after
+        whole = np.where(
+            before[last] < after[first + 1],
+            log_difference(before[last], before[first + 1]),
+            log_difference(after[first + 1], after[last]),
+        )
+        return log_sum(np.stack([head, whole, tail]), axis=0)
+
+    def quantile(self, levels: np.ndarray) -> np.ndarray:
+        """Find the points that have these shares of the integral below them."""
+        cumulative = np.exp(self._log_before - self.log_total)
+        panel = np.clip(np.searchsorted(cumulative, levels) - 1, 0, len(self.values) - 1)
+        left, right = self.edges[panel], self.edges[panel + 1]
+        lower, upper, t = left, right, (left + right) / 2
+        for _ in range(60):
+            part = np.exp(self._log_part(panel, left, t) - self.log_total)
+            excess = cumulative[panel] + part - levels
+            pending = np.abs(excess) > 1e-14
+            if not pending.any():
+                break
+            lower, upper = np.where(excess < 0, t, lower), np.where(excess > 0, t, upper)
+            density = np.exp(self._interpolate(panel, t[:, None])[:, 0] - self.log_total)
+            newton = t - excess / np.maximum(density, 1e-300)
+            step = np.where((lower <= newton) & (newton <= upper), newton, (lower + upper) / 2)
+            if np.abs(step - t)[pending].max() <= 1e-15 * np.abs(t).max():
+                break
+            t = np.where(pending, step, t)
+        return t
+
+
+def _parts_needed(edges: np.ndarray, values: np.ndarray, depth: float) -> np.ndarray:
+    """Decide into how many parts to split each panel."""
+    high, width = values.max(axis=1), np.diff(edges)
+    change = high - values.min(axis=1)
+    below_peak = high.max() - high
+    # A narrow peak can hide in or beside a panel that is higher than both its neighbours.
+    padded = np.pad(high, 1, constant_values=-np.inf)
+    summit = (high > padded[:-2]) & (high >= padded[2:]) & (change + depth > below_peak)
+    wanted = (below_peak < depth) | (np.convolve(summit, [1, 1, 1])[1:-1] > 0)
+    wanted &= width > 1e-13 * np.maximum(np.abs(edges[1:]), np.abs(edges[:-1])) + 1e-30
+
+    steep = wanted & (change > _STEEPEST)
+    tolerance = 1e-8 * np.exp(np.minimum(below_peak, 10)) + 1e-14 * np.abs(high)
+    rough = wanted & ~steep & (np.abs(values @ _TO_SERIES[:, -2:]).max(axis=1) > tolerance)
+    parts = np.where(steep, np.clip(np.ceil(1.3 * change / _STEEPEST), 2, 8), 1)
+    return np.where(rough & (rough.sum() <= _MOST_ROUGH), 4, parts).astype(int)

@@ -1,0 +1,165 @@
+"""Mixtures of Student distributions, which is what a linear function of coefficients follows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesmodels.inputs.regions import Interval
+from bayesmodels.numerics.axes import Axis
+from bayesmodels.numerics.logspace import log_sum
+from bayesmodels.numerics.marginals import Continuous, Density, log_mixture
+
+_MOST_COMPONENTS = 4096
+_NEGLIGIBLE = 1e-18
+
+type Df = np.ndarray | float
+"""Degrees of freedom: one for all components, or one for each. Infinity gives the normal."""
+
+
+def student_log_pdf(z: np.ndarray, df: Df) -> np.ndarray:
+    """Return the log density of a standard Student variable."""
+    if np.all(np.isinf(df)):
+        return -(z**2 + np.log(2 * np.pi)) / 2
+    return -(df + 1) / 2 * np.log1p(z**2 / df) - np.log(df) / 2 - special.betaln(df / 2, 0.5)
+
+
+def student_moments(
+    weights: np.ndarray, loc: np.ndarray, scale: np.ndarray, df: Df
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and the variance of each row's mixture."""
+    mean = loc @ weights
+    inflation = 1 / np.maximum(1 - 2 / df, 1e-100)  # Callers check that the variance exists.
+    return mean, ((loc - mean[..., None]) ** 2 + scale**2 * inflation) @ weights
+
+
+def student_quantile(
+    weights: np.ndarray, loc: np.ndarray, scale: np.ndarray, df: Df, level: float
+) -> np.ndarray:
+    """Find a quantile of each row's mixture, by Newton's method inside a bracket."""
+    if level > 0.5:
+        return -student_quantile(weights, -loc, scale, df, 1 - level)
+    own = loc + scale * special.stdtrit(df, level)
+    lower, upper, x = own.min(axis=1), own.max(axis=1), own @ weights
+    width = scale @ weights
+    # Where the components nearly coincide, the mean of their quantiles is right to second order.
+    pending = np.flatnonzero((own - x[:, None]) ** 2 @ weights > 1e-10 * width**2)
+    for _ in range(100):
+        if not len(pending):
+            break
+        at, spread = x[pending], np.maximum(scale[pending], 1e-100 * width[pending, None])
+        z = (at[:, None] - loc[pending]) / spread
+        excess = special.stdtr(df, z) @ weights - level
+        slope = np.maximum(np.exp(student_log_pdf(z, df)) / spread @ weights, 1e-300)
+        low = lower[pending] = np.where(excess < 0, at, lower[pending])
+        high = upper[pending] = np.where(excess < 0, upper[pending], at)
+        newton = at - excess / slope
+        inside = (low <= newton) & (newton <= high)
+        x[pending] = np.where(inside, newton, (low + high) / 2)
+        solved = inside & (np.abs(excess) < 1e-6 * level)
+        pending = pending[~solved & (high - low > 1e-13 * width[pending])]
+    return x
+
+
+@dataclass(frozen=True, eq=False)
+class StudentMixture(Continuous):
+    """A mixture of Student distributions. Components of scale 0 are point masses."""
+
+    log_weights: np.ndarray
+    """In logs, because a component too unlikely for a float may still decide a far tail."""
+    loc: np.ndarray
+    scale: np.ndarray
+    df: Df
+    moments_below: float = np.inf
+    """The tail index, where the mixing makes it smaller than ``df``."""
+
+    @classmethod
+    def single(cls, loc: float, scale: float, df: float = np.inf) -> "StudentMixture":
+        return cls(np.zeros(1), np.array([loc]), np.array([scale]), df)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return np.exp(self.log_weights)
+
+    @property
+    def tail_index(self) -> float:  # type: ignore[override]
+        return min(np.min(self.df), self.moments_below) if self.scale.any() else np.inf
+
+    def _only(self, kept: np.ndarray) -> "StudentMixture":
+        df = self.df[kept] if isinstance(self.df, np.ndarray) else self.df
+        parts = self.log_weights[kept], self.loc[kept], self.scale[kept]
+        return StudentMixture(*parts, df, self.moments_below)
+
+    def _moments(self) -> tuple[float, float]:
+        mean, variance = student_moments(self.weights, self.loc, self.scale, self.df)
+        return float(mean), float(variance)
+
+    @cached_property
+    def _parts(self) -> tuple["StudentMixture", "StudentMixture"]:
+        """The continuous components and the point masses, each with its own share of weight."""
+        return self._only(self.scale > 0), self._only(self.scale == 0)
+
+    @cached_property
+    def _compact(self) -> "StudentMixture":
+        """Few enough components to find quantiles quickly.
+
+        Beyond a few thousand, neighbours are merged into one of the same mean and variance,
+        which moves a quantile by less than 1e-4 standard deviations.
+        """
+        kept = self._only(self.weights > _NEGLIGIBLE)
+        if len(kept.weights) <= _MOST_COMPONENTS:
+            return kept
+        level = np.rint(np.log(kept.scale + 1e-30 * kept.scale.max()) / 0.05)
+        offset = kept.loc - kept.weights @ kept.loc
+        place = np.rint(np.clip(offset / (0.1 * np.exp(0.05 * level)), -1e9, 1e9))
+        key = place * 2**12 + level
+        if isinstance(kept.df, np.ndarray):
+            key = key * 2**11 + kept.df - kept.df.min()
+        cell, keys = pd.factorize(key)
+        first = np.empty(len(keys), dtype=int)
+        first[cell] = np.arange(len(cell))
+        weights = np.bincount(cell, kept.weights)
+        apart = kept.loc - kept.loc[first][cell]
+        shift = np.bincount(cell, kept.weights * apart) / weights
+        square = np.bincount(cell, kept.weights * (kept.scale**2 + (apart - shift[cell]) ** 2))
+        scale = np.sqrt(square / weights)
+        merged = kept._only(first)
+        return replace(merged, log_weights=np.log(weights), loc=merged.loc + shift, scale=scale)
+
+    def quantile(self, levels: np.ndarray) -> np.ndarray:
+        mixture = self._compact
+        smooth, atoms = mixture._parts
+        arrays = mixture.weights, mixture.loc[None], mixture.scale[None], mixture.df
+        jumps = [
+            (at, smooth.tails(at)[0] + atoms.weights[atoms.loc < at].sum(), atoms.loc == at)
+            for at in np.unique(atoms.loc)
+        ]
+
+        def one(level: float) -> float:
+            for at, below, here in jumps:
+                if below < level <= below + atoms.weights[here].sum():
+                    return float(at)
+            return float(student_quantile(*arrays, level)[0])
+
+        return np.array([one(level) for level in levels])
+
+    def tails(self, x: float) -> tuple[float, float]:
+        z = (x - self.loc) / self.scale
+        return self.weights @ special.stdtr(self.df, z), self.weights @ special.stdtr(self.df, -z)
+
+    def density(self) -> Density:
+        def log_pdf(x: np.ndarray) -> np.ndarray:
+            return student_log_pdf((x - self.loc) / self.scale, self.df) - np.log(self.scale)
+
+        main = self.weights.argmax()
+        axis = Axis(centre=self.loc[main], scale=self.scale[main])
+        return Density.of_x(lambda x: log_mixture(self.log_weights, log_pdf, x), axis)
+
+    def log_mass(self, interval: Interval) -> float:
+        smooth, atoms = self._parts
+        log = log_sum(atoms.log_weights[interval.contains(atoms.loc)])
+        if len(smooth.weights) and not interval.is_point:
+            log = np.logaddexp(log, Continuous.log_mass(smooth, interval))
+        return min(float(log), 0.0)

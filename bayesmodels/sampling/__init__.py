@@ -1,0 +1,1 @@
+"""Samplers and estimators that serve any PyMC model."""

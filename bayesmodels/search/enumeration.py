@@ -1,0 +1,141 @@
+"""Exact enumeration: running sums and a short list of models, whatever their number."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayesmodels.numerics.logspace import log_of, log_sum
+from bayesmodels.search.space import TermSpace
+
+LISTED_MODELS = 4096
+AVERAGED_MODELS = 2**15
+_DIGIT = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """A batch of models with their log scores, and the standard errors of those."""
+
+    masks: np.ndarray
+    log_scores: np.ndarray
+    errors: np.ndarray | float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Enumeration:
+    """What is kept of a walk over all models. Sums are logs, with columns for out and in."""
+
+    count: int
+    prior_sums: np.ndarray
+    log_prior_total: float
+    posterior_sums: np.ndarray
+    log_total: float
+    top: Scored
+    """The most probable models, best first."""
+    smallest: Scored
+
+
+class _Tally:
+    """Sums of weights over the models that have, and that lack, each term.
+
+    Masks are cut into digits, and each value of a digit has its own sum, so that a batch takes a
+    few passes however many terms there are.
+    """
+
+    def __init__(self, terms: int) -> None:
+        self.terms = terms
+        self.digits = max(-(-terms // _DIGIT), 1)
+        self.sums = np.full((self.digits, 2**_DIGIT), -np.inf)
+
+    def add(self, digits: list[np.ndarray], log_weights: np.ndarray) -> None:
+        peak = log_weights.max()
+        # One scale serves unless the least weights would underflow beside the greatest.
+        shared = np.exp(log_weights - peak) if peak - log_weights.min() < 700 else None
+        for sums, digit in zip(self.sums, digits, strict=True):
+            scale, weights = peak, shared
+            if weights is None:
+                scale = np.full(len(sums), -1e300)
+                np.maximum.at(scale, digit, log_weights)
+                weights = np.exp(np.maximum(log_weights - scale[digit], -700))
+            np.logaddexp(sums, log_of(np.bincount(digit, weights, len(sums))) + scale, out=sums)
+
+    def split(self, masks: np.ndarray) -> list[np.ndarray]:
+        return [masks >> _DIGIT * place & 2**_DIGIT - 1 for place in range(self.digits)]
+
+    @property
+    def log_total(self) -> float:
+        return float(log_sum(self.sums[0]))
+
+    def by_term(self) -> np.ndarray:
+        halves = (
+            self.sums[j // _DIGIT].reshape(-1, 2, 2 ** (j % _DIGIT)).swapaxes(0, 1).reshape(2, -1)
+            for j in range(self.terms)
+        )
+        return np.reshape([log_sum(pair) for pair in halves], (-1, 2))
+
+
+def _symmetric_prior(space: TermSpace) -> tuple[np.ndarray, float]:
+    """Return the prior's sums by term, and its total, when every subset is allowed."""
+    terms = len(space.free)
+    by_size = space.log_prior + np.log(special.comb(terms, np.arange(terms + 1)))
+    share = np.linspace(0, 1, terms + 1)
+    sums = log_sum(by_size + log_of([1 - share, share]))
+    return np.tile(sums, (terms, 1)), float(log_sum(by_size))
+
+
+def enumerate_models(space: TermSpace, batches: Iterable[Scored], is_whole: bool) -> Enumeration:
+    """Reduce the scores of all models to inclusion sums and the best few.
+
+    ``is_whole`` says that the batches leave out no model of the space.
+    """
+    is_symmetric = is_whole and not any(space.parents)
+    prior, posterior = _Tally(len(space.free)), _Tally(len(space.free))
+    top, floor, count, smallest = np.empty((4, 0)), -np.inf, 0, None
+    for batch in batches:
+        log_prior = space.log_prior.take(np.bitwise_count(batch.masks))
+        log_weights, digits = batch.log_scores + log_prior, prior.split(batch.masks)
+        if not is_symmetric:
+            prior.add(digits, log_prior)
+        posterior.add(digits, log_weights)
+        count += len(log_weights)
+        errors = np.broadcast_to(batch.errors, len(log_weights))
+        columns = log_weights, batch.masks, batch.log_scores, errors
+        if smallest is None and batch.masks.min() == 0:
+            smallest = Scored(*(column[batch.masks == 0] for column in columns[1:]))
+        contenders = np.flatnonzero(log_weights > floor)
+        top = np.hstack([top, [column[contenders] for column in columns]])
+        if top.shape[1] > 2 * LISTED_MODELS:
+            top = top[:, np.argpartition(-top[0], LISTED_MODELS)[:LISTED_MODELS]]
+            floor = top[0].min()
+    assert smallest is not None
+    _, masks, log_scores, errors = top[:, np.lexsort((top[1], -top[0]))[:LISTED_MODELS]]
+    priors = _symmetric_prior(space) if is_symmetric else (prior.by_term(), prior.log_total)
+    sums = *priors, posterior.by_term(), posterior.log_total
+    return Enumeration(count, *sums, Scored(masks.astype(np.int64), log_scores, errors), smallest)
+
+
+def models_to_average(
+    space: TermSpace, batches: Iterable[Scored], walk: Enumeration, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Choose a bounded set of models whose average stands for that of all.
+
+    Up to `AVERAGED_MODELS`, that is every model that has any probability. Beyond, the probable
+    ones keep their weights and the rest are sampled systematically, which leaves the average
+    unbiased. The last value is the error that this adds, in posterior standard deviations.
+    """
+    unit = 1e-18 if walk.count <= AVERAGED_MODELS else 1 / AVERAGED_MODELS
+    parts, position, sampled = [], rng.random(), 0.0
+    for batch in batches:
+        log_prior = space.log_prior.take(np.bitwise_count(batch.masks))
+        probabilities = np.exp(batch.log_scores + log_prior - walk.log_total)
+        kept = probabilities >= unit
+        parts.append((batch.masks[kept], probabilities[kept]))
+        if walk.count > AVERAGED_MODELS:
+            steps = position + np.cumsum(np.where(kept, 0.0, probabilities / unit))
+            hit = np.diff(np.floor(steps), prepend=0.0) > 0
+            parts.append((batch.masks[hit], np.full(hit.sum(), unit)))
+            position, sampled = steps[-1] % 1, sampled + (steps[-1] - position) * unit
+    masks, probabilities = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return masks, probabilities / probabilities.sum(), float(np.sqrt(sampled * unit))
