@@ -1,0 +1,35 @@
+from . import datasets as datasets
+from .errors import ConvergenceWarning as ConvergenceWarning
+from .errors import InputError as InputError
+from .errors import UndefinedBayesFactor as UndefinedBayesFactor
+from .inference.evidence import Evidence as Evidence
+from .inputs.samples import Summary as Summary
+from .models.means.factories import mean_difference as mean_difference
+from .models.means.factories import normal_mean as normal_mean
+from .models.proportions.model import proportion as proportion
+from .models.regression.model import regression as regression
+from .priors import Bernoulli as Bernoulli
+from .priors import Beta as Beta
+from .priors import BetaBinomial as BetaBinomial
+from .priors import Discrete as Discrete
+from .priors import EffectSize as EffectSize
+from .priors import Flat as Flat
+from .priors import GPrior as GPrior
+from .priors import HyperG as HyperG
+from .priors import InverseG as InverseG
+from .priors import Jeffreys as Jeffreys
+from .priors import Normal as Normal
+from .priors import NormalInverseGamma as NormalInverseGamma
+from .priors import Piecewise as Piecewise
+from .priors import ZellnerSiow as ZellnerSiow
+from .results.bayes_factor import BayesFactor as BayesFactor
+from .results.classical import Classical as Classical
+from .results.fit import Fit as Fit
+from .results.selection import Selection as Selection
+from .verbs.choosing import compare as compare
+from .verbs.choosing import select as select
+from .verbs.fitting import classical as classical
+from .verbs.fitting import evidence as evidence
+from .verbs.fitting import fit as fit
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Chooses a method, runs it, and returns plain records."""

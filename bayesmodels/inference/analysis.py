@@ -1,0 +1,61 @@
+"""A model that has met its data: what a fit and a Bayes factor are computed from."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+from bayesmodels.inference.evidence import Evidence
+from bayesmodels.inputs.hypotheses import parse_hypothesis
+from bayesmodels.inputs.regions import Region
+from bayesmodels.models.family import ExactFamily
+from bayesmodels.models.posterior import ExactPosterior, Posterior
+from bayesmodels.numerics.logspace import Estimate
+
+
+class Analysis(ABC):
+    """A posterior with its evidence, and the smaller models that hypotheses name."""
+
+    @property
+    @abstractmethod
+    def posterior(self) -> Posterior: ...
+
+    @property
+    @abstractmethod
+    def evidence(self) -> Evidence: ...
+
+    @abstractmethod
+    def restrict(self, equalities: Region) -> "Analysis":
+        """Return the analysis of the smaller model."""
+
+    @abstractmethod
+    def prior_probability(self, inequalities: Region) -> Estimate:
+        """Return a region's prior probability, or raise `UndefinedBayesFactor`."""
+
+    def region(self, hypothesis: str) -> Region:
+        """Read a hypothesis about this model's parameters."""
+        return parse_hypothesis(hypothesis, self.posterior.parameters)
+
+
+@dataclass(frozen=True, eq=False)
+class ExactAnalysis(Analysis):
+    """The analysis of a family that needs no sampler."""
+
+    family: ExactFamily
+
+    @property
+    def posterior(self) -> ExactPosterior:
+        return self.family.posterior
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        family = self.family
+        return Evidence(family.log_evidence, 0.0, "exact", family.observations, family.improper)
+
+    def restrict(self, equalities: Region) -> Analysis:
+        return ExactAnalysis(self.family.restrict(equalities))
+
+    def prior_probability(self, inequalities: Region) -> Estimate:
+        return self.family.prior_probability(inequalities)
+
+    def region(self, hypothesis: str) -> Region:
+        return self.family.restate(super().region(hypothesis))

@@ -1,0 +1,56 @@
+"""The evidence record, and the only way to take the ratio of two."""
+
+from dataclasses import dataclass, field
+
+from bayesmodels.errors import UndefinedBayesFactor
+from bayesmodels.models.provenance import Improper, Observations, require_same_improper
+from bayesmodels.numerics.logspace import Estimate
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The marginal likelihood of a model: the probability that it gives the data.
+
+    Attributes
+    ----------
+    log : float
+        Its natural log, with all constants of the likelihood.
+    error : float
+        The standard error of ``log``; 0 for an exact value.
+    method : str
+        How it was computed.
+    problems : tuple of str
+        Failed checks of the sampler behind it.
+
+    Examples
+    --------
+    >>> bm.evidence(bm.proportion(26, 100))
+    log evidence −4.6151 (exact)
+    """
+
+    log: float
+    error: float
+    method: str
+    observations: Observations = field(repr=False)
+    improper: frozenset[Improper] = field(repr=False)
+    problems: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        error = f" ± {self.error:.2g}" if self.error else ""
+        lines = [f"log evidence {self.log:.4f}{error} ({self.method})".replace(" -", " −")]
+        if self.improper:
+            priors = "; ".join(sorted({prior.description for prior in self.improper})[:5])
+            lines.append(f"It compares only with models that share its improper priors: {priors}.")
+        return "\n".join([*lines, *(f"Warning: {problem}." for problem in self.problems)])
+
+    def over(self, other: "Evidence", names: tuple[str, str]) -> Estimate:
+        """Return the ratio to another evidence, unless that Bayes factor does not exist."""
+        if difference := self.observations.difference(other.observations):
+            raise UndefinedBayesFactor(
+                f"There is no Bayes factor between {names[0]} and {names[1]}, which are not about "
+                f"the same observations: {difference}. Fit both to the same rows and response."
+            )
+        require_same_improper(self.improper, other.improper, names)
+        if self is other:
+            return Estimate(0.0)
+        return Estimate(self.log, self.error) / Estimate(other.log, other.error)

@@ -1,0 +1,49 @@
+"""A posterior known through the draws of Markov chains."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.inputs.regions import Region
+from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws, Posterior
+from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.numerics.marginals import Atoms, Marginal
+from bayesmodels.sampling.diagnostics import effective_size, full_diagnostics
+
+
+@dataclass(frozen=True, eq=False)
+class SampledPosterior(Posterior):
+    """Draws that lie chain after chain along their first axis."""
+
+    parameters: Parameters
+    draws: Draws
+    chains: int
+    problems: tuple[str, ...] = ()
+    has_atoms: bool = False
+
+    @cached_property
+    def _matrix(self) -> np.ndarray:
+        return self.parameters.flatten(self.draws)
+
+    def marginal(self, position: int) -> Marginal:
+        values, counts = np.unique(self._matrix[:, position], return_counts=True)
+        return Atoms(values, np.log(counts))
+
+    def summary(self, levels: np.ndarray) -> pd.DataFrame:
+        columns = np.ascontiguousarray(self._matrix.T)
+        ends = np.quantile(columns, levels, axis=1, method="inverted_cdf")
+        values = columns.mean(axis=1), columns.std(axis=1, ddof=1), *ends
+        table = dict(zip(SUMMARY_COLUMNS, values, strict=True))
+        table |= full_diagnostics(columns.reshape(len(columns), self.chains, -1))
+        return pd.DataFrame(table, index=self.parameters.labels)
+
+    def probability(self, region: Region) -> Estimate:
+        inside = region.contains(self._matrix)
+        # If the draws never or always hit, the parameters' own correlation has to serve.
+        series = inside[None] if 0 < inside.mean() < 1 else self._matrix[:, region.involved].T
+        sizes, _ = effective_size(series.reshape(len(series), self.chains, -1).astype(float))
+        trials = float(np.fmin.reduce(sizes, initial=len(inside)))
+        return Estimate.share(inside.mean() * trials, trials)

@@ -1,0 +1,133 @@
+"""Runs a search over a model's terms, and averages over what it finds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import or_
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from bayesmodels.errors import InputError, UndefinedBayesFactor
+from bayesmodels.inference.analysis import Analysis
+from bayesmodels.inference.evidence import Evidence
+from bayesmodels.inference.fitting import Fitted, Settings, exact_fit
+from bayesmodels.inputs.regions import Region
+from bayesmodels.models.factory import build, family_of
+from bayesmodels.models.family import Family, Searchable, Submodels
+from bayesmodels.models.posterior import ExactPosterior
+from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.search.enumeration import Enumeration, enumerate_models, models_to_average
+from bayesmodels.search.space import TermSpace
+
+
+@dataclass(frozen=True, eq=False)
+class Selected:
+    """The outcome of a search."""
+
+    model: pm.Model
+    family: Family
+    space: TermSpace
+    submodels: Submodels
+    walk: Enumeration
+    score: str
+    seed: int
+
+    def inclusion(self) -> pd.DataFrame:
+        """Tabulate each term's prior and posterior probability, and the ratio of their odds."""
+        walk = self.walk
+        with np.errstate(invalid="ignore"):  # A term that no model can hold has no odds.
+            log_bf = np.diff(walk.posterior_sums - walk.prior_sums)[:, 0]
+        free = {
+            "prior": np.exp(walk.prior_sums[:, 1] - np.logaddexp(*walk.prior_sums.T)),
+            "posterior": np.exp(walk.posterior_sums[:, 1] - np.logaddexp(*walk.posterior_sums.T)),
+            "log_bf": log_bf,
+        }
+        table = pd.DataFrame(free, index=[term.name for term in self.space.free])
+        table = table.reindex(pd.Index([term.name for term in self.space.terms], name="term"))
+        return table.fillna({"prior": 1.0, "posterior": 1.0})
+
+    def models(self) -> pd.DataFrame:
+        """Tabulate the most probable models."""
+        top, smallest, space = self.walk.top, self.walk.smallest, self.space
+        bits = {term: 1 << j for j, term in enumerate(space.free)}
+        names = [(term.name, bits.get(term, 0)) for term in space.terms]
+        labels = [
+            " + ".join([name for name, bit in names if mask & bit == bit]) or "1"
+            for mask in top.masks.tolist()
+        ]
+        log_prior = space.log_prior[np.bitwise_count(top.masks)]
+        table = {
+            "model": labels,
+            "log_bf": top.log_scores - smallest.log_scores,
+            "error": np.where(top.masks == 0, 0.0, np.hypot(top.errors, smallest.errors)),
+            "probability": np.exp(top.log_scores + log_prior - self.walk.log_total),
+        }
+        return pd.DataFrame(table)
+
+    def submodel(self, mask: int) -> pm.Model:
+        """Build one of the models."""
+        return build(self.submodels.family(mask))
+
+    def median_mask(self) -> int:
+        """Return the model of the terms that are more likely in than out, with their parents."""
+        chosen = np.flatnonzero(np.diff(self.walk.posterior_sums)[:, 0] > 0)
+        return reduce(or_, (1 << j | self.space.parents[j] for j in chosen.tolist()), 0)
+
+    def average(self, settings: Settings) -> Fitted:
+        """Mix the posteriors of all the models."""
+        rng = np.random.default_rng([settings.seed, 1])
+        *chosen, error = models_to_average(self.space, self.submodels.scores(), self.walk, rng)
+        analysis = _Average(self, self.submodels.average(*chosen))
+        fitted = exact_fit(self.model, self.family, analysis, analysis.posterior, settings)
+        weights = "BIC" if self.score == "bic" else "evidence"
+        lines = {"Average": f"over {self.walk.count:,} submodels, weighted by {weights}"}
+        return replace(fitted, description=fitted.description | lines, relative_error=error)
+
+
+def search_terms(
+    model: pm.Model, keep: str | Iterable[str], prior: object, score: str, seed: int
+) -> Selected:
+    """Score every submodel."""
+    family = family_of(model)
+    if not isinstance(family, Searchable):
+        raise InputError(
+            "select needs an unchanged model from a factory that has terms, such as "
+            "bm.regression. To rank other models, use bm.compare."
+        )
+    space = TermSpace.of(family.terms, keep, prior)
+    submodels = family.submodels(space, score)
+    walk = enumerate_models(space, submodels.scores(), not submodels.exclusion)
+    return Selected(model, family, space, submodels, walk, score, seed)
+
+
+@dataclass(frozen=True, eq=False)
+class _Average(Analysis):
+    selected: Selected
+    mixture: ExactPosterior
+
+    @property
+    def posterior(self) -> ExactPosterior:
+        return self.mixture
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        family, walk = self.selected.family, self.selected.walk
+        if self.selected.score == "bic":
+            raise UndefinedBayesFactor("An average weighted by BIC has no evidence.")
+        error = float(np.max(walk.top.errors))
+        log = walk.log_total - walk.log_prior_total
+        return Evidence(log, error, "enumeration", family.observations, family.improper)
+
+    def restrict(self, equalities: Region) -> Analysis:
+        raise self._refusal()
+
+    def prior_probability(self, inequalities: Region) -> Estimate:
+        raise self._refusal()
+
+    def _refusal(self) -> UndefinedBayesFactor:
+        return UndefinedBayesFactor(
+            "An average has no single unrestricted model to test against. The Bayes factor for "
+            "each term is in selection.inclusion; test other hypotheses on one model's fit."
+        )

@@ -1,0 +1,81 @@
+"""ArviZ trees: built from draws, and extended with the groups that checks need."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.traversal import ancestors
+from xarray import Dataset, DataTree
+
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.models.posterior import Draws
+
+
+def build_tree(
+    model: pm.Model, draws: Draws, chains: int, observed: Mapping[str, np.ndarray]
+) -> DataTree:
+    """Label draws, which lie chain after chain along their first axis, as ``pm.sample`` does."""
+    by_chain = {name: a.reshape(chains, -1, *a.shape[1:]) for name, a in draws.items()}
+    # ArviZ shows a single observation as an array of one.
+    data = {name: np.atleast_1d(values) for name, values in observed.items()}
+    groups = {
+        "posterior": _labelled(model, by_chain, ("chain", "draw")),
+        "observed_data": _labelled(model, data, ()),
+    }
+    if constants := _constant_data(model):
+        groups["constant_data"] = _labelled(model, constants, ())
+    return DataTree.from_dict(groups)
+
+
+def _constant_data(model: pm.Model) -> Draws:
+    """View the model's data, other than the observed, without copying a large design matrix."""
+    observed = set(ancestors([model.rvs_to_values[rv] for rv in model.observed_RVs]))
+    values = {
+        v.name: v.get_value(borrow=True) if isinstance(v, SharedVariable) else v.data
+        for v in model.data_vars
+        if v not in observed and v.owner is None
+    }
+    return {name: np.broadcast_to(array, array.shape) for name, array in values.items()}
+
+
+def _labelled(model: pm.Model, arrays: Draws, leading: tuple[str, ...]) -> Dataset:
+    variables, coords = {}, {}
+    for name, values in arrays.items():
+        named = [*leading, *model.named_vars_to_dims.get(name, ())]
+        named += [None] * (values.ndim - len(named))
+        dims = [dim or f"{name}_dim_{axis - len(leading)}" for axis, dim in enumerate(named)]
+        variables[name] = dims, values
+        for dim, length in zip(dims, values.shape, strict=True):
+            labels = model.coords.get(dim)
+            coords[dim] = (
+                np.arange(length)
+                if labels is None
+                else pd.Index(labels, tupleize_cols=False).to_numpy()
+            )
+    return Dataset(variables, coords, attrs={"inference_library": "bayesmodels"})
+
+
+def parameters_of(posterior: Dataset) -> Parameters:
+    """Read the variables and their coordinates off a posterior group."""
+    return Parameters(
+        {
+            str(name): {str(dim): posterior[dim].values.tolist() for dim in values.dims[2:]}
+            for name, values in posterior.data_vars.items()
+        }
+    )
+
+
+def add_predictive_groups(idata: DataTree, model: pm.Model, seed: int) -> None:
+    """Add the pointwise log likelihood, and replicates of the data, to a tree."""
+    # An average over models leaves out hyperparameters, which the likelihood does not involve.
+    absent = [v for v in model.free_RVs if v.name not in idata.posterior]
+    if absent:
+        model = pm.do(model, {v: np.ones(v.type.shape, v.dtype) for v in absent})
+    options = {"model": model, "progressbar": False, "extend_inferencedata": True}
+    if "log_likelihood" not in idata.children:
+        pm.compute_log_likelihood(idata, **options)
+    if "posterior_predictive" not in idata.children:
+        known = [variable.name for variable in model.free_RVs]
+        pm.sample_posterior_predictive(idata, random_seed=seed, freeze_vars=known, **options)

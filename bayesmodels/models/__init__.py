@@ -1,0 +1,1 @@
+"""The family protocols, and one module or package for each family."""

@@ -1,0 +1,82 @@
+"""The PyMC model that a factory returns, which remembers its family until it is changed."""
+
+from html import escape
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.model.core import BaseModel
+from pytensor.tensor import TensorVariable
+
+from bayesmodels.errors import InputError
+from bayesmodels.models.family import Family
+
+
+class FactoryModel(pm.Model):
+    """A plain PyMC model that also carries the description it was built from."""
+
+    family: Family
+    _built: list[Any]
+
+    def _contents(self) -> list[Any]:
+        """List the objects that define the model; any change replaces or adds one."""
+        return [
+            *self.named_vars.values(),
+            *self.basic_RVs,
+            *self.potentials,
+            *self.rvs_to_values.values(),
+            *self.rvs_to_transforms.values(),
+            *self.coords.values(),
+            *(variable.get_value(borrow=True) for variable in self.data_vars),
+        ]
+
+    def _describe(self) -> dict[str, str]:
+        if family_of(self) is None:
+            return {"Model": f"a changed factory model of {', '.join(self.named_vars)}"}
+        return self.family.describe()
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{key}: {text}" for key, text in self._describe().items())
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"
+
+
+def build(family: Family) -> pm.Model:
+    """Make a family's PyMC model."""
+    variables = family.parameters.variables.values()
+    coords = {dim: labels for dims in variables for dim, labels in dims.items()}
+    # Without model=None, a call inside another model's block would add to that model.
+    with FactoryModel(coords=coords, model=None) as model:
+        family.declare(model)
+    model.family, model._built = family, model._contents()
+    return model
+
+
+def family_of(model: pm.Model) -> Family | None:
+    """Return the family of a factory's model, or None for any other or changed model."""
+    if not isinstance(model, BaseModel):
+        raise InputError(
+            f"Expected a PyMC model, such as bm.proportion(26, 100), not {type(model).__name__}."
+        )
+    if not isinstance(model, FactoryModel):
+        return None
+    now, then = model._contents(), model._built
+    unchanged = len(now) == len(then) and all(a is b for a, b in zip(now, then, strict=True))
+    return model.family if unchanged else None
+
+
+def data(model: pm.Model, name: str, values: np.ndarray, dims: Any = None) -> TensorVariable:
+    """Add data as ``pm.Data`` does, but without copying them or narrowing integers to 32 bits."""
+    variable = pytensor.shared(values, name=name, borrow=True)
+    model.register_data_var(variable, dims=dims)
+    return variable
+
+
+def setting(value: Any) -> TensorVariable:
+    """Make a constant that compiled code takes as an argument, and so serves any value of."""
+    constant = pt.constant(np.array(value, dtype=float, order="C"))
+    constant.tag.is_setting = True
+    return constant

@@ -1,0 +1,1 @@
+"""The mean of a normal sample, and the difference between two."""

@@ -1,0 +1,86 @@
+"""What the models with known and unknown σ share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesmodels.errors import InputError, UndefinedBayesFactor
+from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.samples import Sample
+from bayesmodels.models.factory import data, setting
+from bayesmodels.models.posterior import SUMMARY_COLUMNS, summary_row
+from bayesmodels.models.scalar_priors import FlatPrior, ScalarPrior
+from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.numerics.marginals import Marginal
+
+
+def observed_values(sample: Sample, name: str, with_spread: bool) -> dict[str, np.ndarray]:
+    """Name what is observed of a sample: its values, or else its mean and perhaps its variance."""
+    if sample.values is not None:
+        return {name: sample.values.to_numpy(copy=True)}
+    observed = {f"{name}_mean": np.array(sample.mean)}
+    if with_spread and sample.n > 1:
+        observed[f"{name}_variance"] = np.array(sample.sum_of_squares / (sample.n - 1))
+    return observed
+
+
+def declare_sample(
+    model: pm.Model, sample: Sample, name: str, mean: Any, sigma: Any, with_spread: bool
+) -> None:
+    """Add the likelihood of a sample."""
+    size = setting(sample.n)
+    for key, values in observed_values(sample, name, with_spread).items():
+        if key == name:
+            model.add_coord(f"{name}_row", length=sample.n)
+            observed = data(model, f"{key}_data", values, f"{name}_row")
+            pm.Normal(key, mean, sigma, observed=observed, dims=f"{name}_row")
+        elif key == f"{name}_mean":
+            pm.Normal(key, mean, sigma / pt.sqrt(size), observed=data(model, f"{key}_data", values))
+        else:
+            shape = (size - 1) / 2
+            pm.Gamma(key, shape, shape / sigma**2, observed=data(model, f"{key}_data", values))
+
+
+def describe_samples(samples: Sequence[Sample]) -> str:
+    """Say how large the samples are."""
+    parts = [
+        f"{s.n:,} values of {s.name}"
+        + (", summarised" if s.values is None else "")
+        + (f" ({s.dropped} dropped as missing)" if s.dropped else "")
+        for s in samples
+    ]
+    return " and ".join(parts)
+
+
+def require_centre(name: str, value: float, centre: float) -> None:
+    """Refuse a point null away from the centre of `EffectSize`."""
+    if not np.isclose(value, centre, rtol=1e-12, atol=0):
+        ways = {"mu": f"Pass reference={value:g}", "difference": f"Subtract {value:g} from x"}
+        raise UndefinedBayesFactor(
+            f"EffectSize is centred on the reference, where {name} = {centre:g}, and tests "
+            f"no other point. {ways.get(name, 'Test an interval')}, or choose a Normal prior."
+        )
+
+
+def prior_mass(prior: ScalarPrior, region: Region, name: str) -> Estimate:
+    """Return the prior probability of an interval of the mean."""
+    if isinstance(prior, FlatPrior):
+        raise UndefinedBayesFactor(
+            f"The flat prior on {name} is improper, so no range of it has a prior probability. "
+            "Use fit.probability, or choose a proper prior such as Normal or EffectSize."
+        )
+    return Estimate(prior.distribution.log_mass(*region.intervals))
+
+
+def prediction_table(
+    new_data: Any, distributions: dict[str, Marginal], levels: np.ndarray
+) -> pd.DataFrame:
+    """Summarise one new value from each group."""
+    if new_data is not None:
+        raise InputError("This model has no predictors, so call predict without new_data.")
+    rows = [summary_row(distribution, levels) for distribution in distributions.values()]
+    return pd.DataFrame(np.array(rows), index=list(distributions), columns=SUMMARY_COLUMNS)

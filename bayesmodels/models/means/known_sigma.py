@@ -1,0 +1,140 @@
+"""The mean of a normal sample whose standard deviation is known."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.samples import Sample
+from bayesmodels.models.factory import setting
+from bayesmodels.models.family import Estimates, ExactFamily
+from bayesmodels.models.frequentist import estimate_table, no_options, single_null, t_test
+from bayesmodels.models.means import common
+from bayesmodels.models.posterior import Draws, ExactPosterior
+from bayesmodels.models.provenance import LEVEL, Improper, Observations
+from bayesmodels.models.scalar_priors import DiscretePrior, FlatPrior, NormalPrior, ScalarPrior
+from bayesmodels.numerics.logspace import Estimate, log_of
+from bayesmodels.numerics.marginals import Marginal
+from bayesmodels.numerics.student import StudentMixture, student_log_pdf
+
+
+@dataclass(frozen=True, eq=False)
+class KnownSigmaMean(ExactFamily):
+    """y ~ N(mu, sigma²), of which only the sample mean says anything about mu."""
+
+    sample: Sample
+    sigma: float
+    prior: ScalarPrior
+    centre: float | None = None
+    """The only point null that the prior allows, if it has one."""
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return Parameters({"mu": {}})
+
+    @property
+    def observed(self) -> dict[str, np.ndarray]:
+        return common.observed_values(self.sample, "y", with_spread=False)
+
+    @cached_property
+    def observations(self) -> Observations:
+        if self.sample.values is not None:
+            return Observations.of([self.sample.values])
+        return Observations.of(list(self.observed.values()), given=np.array(self.sample.n))
+
+    @property
+    def improper(self) -> frozenset[Improper]:
+        return frozenset([LEVEL] if isinstance(self.prior, FlatPrior) else [])
+
+    @property
+    def standard_error(self) -> float:
+        return self.sigma / np.sqrt(self.sample.n)
+
+    def log_likelihood(self, mu: np.ndarray, se: float | None = None) -> np.ndarray:
+        """Return the log density of the data, or of data whose mean has a wider error ``se``."""
+        sample, se = self.sample, se or self.standard_error
+        log = student_log_pdf((sample.mean - mu) / se, np.inf) - np.log(se)
+        if sample.values is None:
+            return log
+        deviations = (sample.n - 1) * np.log(2 * np.pi * self.sigma**2) + np.log(sample.n)
+        return log - (deviations + sample.sum_of_squares / self.sigma**2) / 2
+
+    def describe(self) -> dict[str, str]:
+        return {
+            "Model": f"normal mean, with known sigma = {self.sigma:g}",
+            "Data": common.describe_samples([self.sample]),
+            "Prior": self.prior.label,
+        }
+
+    def declare(self, model: pm.Model) -> None:
+        mu = self.prior.declare("mu", None, self.sample.mean, self.standard_error)
+        common.declare_sample(model, self.sample, "y", mu, setting(self.sigma), with_spread=False)
+
+    @cached_property
+    def posterior(self) -> "KnownSigmaPosterior":
+        return KnownSigmaPosterior(self)
+
+    @property
+    def log_evidence(self) -> float:
+        return self.posterior.log_evidence
+
+    def restrict(self, equalities: Region) -> Self:
+        if self.centre is not None:
+            common.require_centre("mu", equalities.lower[0], self.centre)
+        return replace(self, prior=DiscretePrior.at(equalities.lower[0]))
+
+    def prior_probability(self, inequalities: Region) -> Estimate:
+        return common.prior_mass(self.prior, inequalities, "mu")
+
+    def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
+        no_options(options)
+        mean, se = self.sample.mean, self.standard_error
+        test = None if null is None else t_test(single_null(null)[1], mean, se, np.inf)
+        table = estimate_table(["mu"], mean, se, np.inf, levels)
+        return Estimates("sample mean", table, float(self.log_likelihood(np.array(mean))), test)
+
+
+class KnownSigmaPosterior(ExactPosterior):
+    """Normal under a flat or normal prior, and found by quadrature under any other."""
+
+    mu: Marginal
+    _nodes: tuple[np.ndarray, np.ndarray]
+    """Values of mu with their probabilities, each of which may stand for a normal of `_width`."""
+
+    def __init__(self, family: KnownSigmaMean) -> None:
+        self.family, self.parameters = family, family.parameters
+        prior, mean, se = family.prior, family.sample.mean, family.standard_error
+        self.has_atoms = isinstance(prior, DiscretePrior)
+        if isinstance(prior, NormalPrior):
+            log = family.log_likelihood(np.array(prior.mean), np.hypot(se, prior.sd))
+            self._normal(*prior.given_normal(mean, se), log)
+        elif isinstance(prior, FlatPrior):
+            self._normal(
+                mean, se, family.log_likelihood(np.array(mean)) + np.log(2 * np.pi * se**2) / 2
+            )
+        else:
+            self.mu = found = prior.update(family.log_likelihood, mean, se)
+            self.log_evidence, self._nodes, self._width = found.log_total, found.points(), 0.0
+
+    def _normal(self, mean: float, sd: float, log_evidence: np.ndarray) -> None:
+        self.mu, self.log_evidence = StudentMixture.single(mean, sd), float(log_evidence)
+        self._nodes, self._width = (np.array([mean]), np.ones(1)), sd
+
+    def marginal(self, position: int) -> Marginal:
+        return self.mu
+
+    def draw(self, rng: np.random.Generator, size: int) -> Draws:
+        if self._width:
+            return {"mu": rng.normal(self._nodes[0][0], self._width, size)}
+        return self.family.prior.with_bookkeeping("mu", self.mu.quantile(rng.random(size)))
+
+    def predict(self, new_data: Any, levels: np.ndarray, with_noise: bool) -> pd.DataFrame:
+        values, weights = self._nodes
+        scale = np.full(len(values), np.hypot(self._width, self.family.sigma))
+        new = StudentMixture(log_of(weights), values, scale, np.inf) if with_noise else self.mu
+        return common.prediction_table(new_data, {"y": new}, levels)

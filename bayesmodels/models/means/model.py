@@ -1,0 +1,208 @@
+"""The family of one mean, or the difference of two, when σ is unknown."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import special
+
+from bayesmodels.errors import InputError, UndefinedBayesFactor
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.samples import Sample
+from bayesmodels.models import frequentist
+from bayesmodels.models.distributions import ScaleInvariant
+from bayesmodels.models.factory import setting
+from bayesmodels.models.family import Estimates, ExactFamily, Test
+from bayesmodels.models.means import common
+from bayesmodels.models.means.posterior import MeansPosterior
+from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
+from bayesmodels.models.scalar_priors import DiscretePrior, FlatPrior, ScalarPrior
+from bayesmodels.numerics.location import Location
+from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.numerics.student import StudentMixture
+from bayesmodels.priors import EffectSize
+
+
+@dataclass(frozen=True, eq=False)
+class Means(ExactFamily):
+    """One sample with the mean θ, or two whose means differ by θ; ``name`` is what θ is called."""
+
+    samples: tuple[Sample, ...]
+    name: str
+    reference: float
+    prior: EffectSize | ScalarPrior
+    equal_variance: bool = True
+
+    @cached_property
+    def location(self) -> Location:
+        sizes, means, squares = np.array([(s.n, s.mean, s.sum_of_squares) for s in self.samples]).T
+        return Location(sizes, means, squares, self.equal_variance)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        sigma = {} if self.equal_variance else {"group": ("x", "y")}
+        level: dict[str, Any] = {"mu": {}} if len(self.samples) == 2 else {}
+        return Parameters({self.name: {}, "sigma": sigma, "delta": {}, **level})
+
+    @property
+    def _by_variable(self) -> dict[str, Sample]:
+        return dict(zip("xy"[-len(self.samples) :], self.samples, strict=True))
+
+    @property
+    def observed(self) -> dict[str, np.ndarray]:
+        parts = (common.observed_values(s, name, True) for name, s in self._by_variable.items())
+        return {name: values for part in parts for name, values in part.items()}
+
+    @cached_property
+    def observations(self) -> Observations:
+        if all(sample.values is not None for sample in self.samples):
+            return Observations.of([sample.values for sample in self.samples])
+        return Observations.of(list(self.observed.values()), given=self.location.sizes)
+
+    @property
+    def improper(self) -> frozenset[Improper]:
+        found = {SCALE if self.equal_variance else Improper("1/σ² on each group's variance")}
+        if len(self.samples) == 2:
+            found.add(LEVEL)
+        if isinstance(self.prior, FlatPrior):
+            found.add(Improper("a flat prior on the difference") if LEVEL in found else LEVEL)
+        return frozenset(found)
+
+    def describe(self) -> dict[str, str]:
+        if self.name == "mu":
+            model = f"normal mean, with delta = (mu − {self.reference:g}) / sigma"
+        elif len(self.samples) == 1:
+            model = "paired difference of means, x − y"
+        else:
+            variances = "equal" if self.equal_variance else "unequal"
+            model = f"difference of means, x − y, with {variances} variances"
+        if isinstance(self.prior, EffectSize):
+            prior = f"{self.prior!r} on delta"
+        else:
+            prior = f"{self.prior.label} on {self.name}"
+        data = common.describe_samples(self.samples)
+        return {"Model": model, "Data": data, "Prior": f"{prior}; 1/σ² on σ²"}
+
+    def declare(self, model: pm.Model) -> None:
+        location, reference = self.location, setting(self.reference)
+        spreads, se = np.sqrt(location.variances), location.standard_error
+        if self.equal_variance:
+            unit = ScaleInvariant("sigma", setting(spreads[0]))
+            sigmas = [unit, unit]
+        else:
+            sigmas = ScaleInvariant("sigma", setting(spreads), dims="group")
+            unit = pt.sqrt(pt.mean(sigmas**2))
+        if isinstance(self.prior, EffectSize):
+            delta = pm.Cauchy("delta", 0, setting(self.prior.scale))
+            theta = pm.Deterministic(self.name, reference + delta * unit)
+        else:
+            theta = self.prior.declare(self.name, None, location.estimate, se)
+            pm.Deterministic("delta", (theta - reference) / unit)
+        means = [theta]
+        if len(self.samples) == 2:
+            grand_mean = np.average(location.means, weights=location.sizes)
+            level = FlatPrior("").declare("mu", None, grand_mean, se / 2)
+            means = [level + setting(loading) * theta for loading in location.loadings]
+        for i, (name, sample) in enumerate(self._by_variable.items()):
+            common.declare_sample(model, sample, name, means[i], sigmas[i], with_spread=True)
+
+    @cached_property
+    def posterior(self) -> MeansPosterior:
+        names = [sample.name for sample in self.samples]
+        summarised = np.array([sample.values is None for sample in self.samples])
+        return MeansPosterior(
+            self.parameters, self.location, self.reference, self.prior, names, summarised
+        )
+
+    def restate(self, region: Region) -> Region:
+        """Use that θ is above the reference exactly when delta is above 0."""
+        theta, delta = self.parameters.unit(self.name), self.parameters.unit("delta")
+        source, target, edge, shift = delta, theta, 0.0, self.reference
+        if isinstance(self.prior, EffectSize):
+            source, target, edge, shift = theta, delta, self.reference, -self.reference
+        constraints = [
+            (target, interval.mapped(1, shift))
+            if np.array_equal(row, source) and set(interval.finite_ends) == {edge}
+            else (row, interval)
+            for row, interval in region
+        ]
+        return Region.of(constraints, len(self.parameters))
+
+    def _require_tested(self, region: Region) -> str:
+        """Return the parameter that has a prior of its own, if the region is about it alone."""
+        tested = "delta" if isinstance(self.prior, EffectSize) else self.name
+        others = {self.parameters.labels[position] for position in region.involved} - {tested}
+        if others:
+            raise UndefinedBayesFactor(
+                f"There is no Bayes factor for this hypothesis about {', '.join(sorted(others))}: "
+                f"its prior rests on an improper one. Under this prior, test {tested}, or the "
+                f"sign of {self.name} − {self.reference:g}. fit.probability answers any range."
+            )
+        return tested
+
+    @property
+    def log_evidence(self) -> float:
+        return self.posterior.log_evidence
+
+    def restrict(self, equalities: Region) -> Self:
+        value = equalities.lower[0]
+        if not isinstance(self.prior, EffectSize):
+            self._require_tested(equalities)
+        elif equalities.involved.tolist() == [0]:
+            common.require_centre(self.name, value, self.reference)
+        else:
+            common.require_centre(self._require_tested(equalities), value, 0.0)
+            value = self.reference
+        return replace(self, prior=DiscretePrior.at(value))
+
+    def prior_probability(self, inequalities: Region) -> Estimate:
+        self._require_tested(inequalities)
+        if isinstance(self.prior, EffectSize):
+            cauchy = StudentMixture.single(0.0, self.prior.scale, df=1)
+            return Estimate(cauchy.log_mass(*inequalities.intervals))
+        return common.prior_mass(self.prior, inequalities, self.name)
+
+    def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
+        frequentist.no_options(options)
+        location = self.location
+        sizes, squares, se = location.sizes, location.sums_of_squares, location.standard_error
+        sigmas, sigma_df = np.sqrt(location.variances), sizes - 1
+        if self.equal_variance:
+            df = location.df - 1
+            sizes, squares, sigmas, sigma_df = (
+                sizes.sum(),
+                squares.sum(),
+                sigmas[:1],
+                np.array([df]),
+            )
+        else:  # Welch and Satterthwaite
+            df = se**4 / np.sum((location.variances / sizes) ** 2 / sigma_df)
+        table = frequentist.estimate_table([self.name], location.estimate, se, df, levels)
+        labels = self.parameters.labels[1 : 1 + len(sigmas)]
+        table = pd.concat([table, frequentist.sigma_table(labels, sigmas, sigma_df, levels)])
+        log_likelihood = frequentist.normal_log_likelihood(sizes, squares)
+        test = None if null is None else self._test(null, df)
+        return Estimates(
+            "sample means", table, log_likelihood + self.posterior.log_summarising, test
+        )
+
+    def _test(self, null: Region, df: float) -> Test:
+        row, interval = frequentist.single_null(null)
+        location, edge = self.location, interval.finite_ends[0]
+        if np.array_equal(row, self.parameters.unit("delta")) and edge == 0:
+            row, interval = self.parameters.unit(self.name), interval.mapped(1, self.reference)
+        if np.array_equal(row, self.parameters.unit(self.name)):
+            name = "t test" if self.equal_variance else "Welch's t test"
+            return frequentist.t_test(
+                interval, location.estimate, location.standard_error, df, name
+            )
+        if self.equal_variance and np.array_equal(row, self.parameters.unit("sigma")) and edge > 0:
+            chi2 = float(location.sums_of_squares.sum() / edge**2)
+            p_value = frequentist.sided(interval, special.chdtr(df, chi2), special.chdtrc(df, chi2))
+            return Test("χ² test", p_value, chi2, (df,))
+        raise InputError(f"The classical tests here are about {self.name}, or a common sigma.")

@@ -1,0 +1,1 @@
+"""Binomial proportions, in one group or several."""

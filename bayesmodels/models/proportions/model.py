@@ -1,0 +1,157 @@
+"""The proportion family and its factory."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.arrays import aligned, complete_rows, has_labels, numbers, require_counts
+from bayesmodels.inputs.options import listing
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.inputs.regions import Region
+from bayesmodels.models.factory import build, data
+from bayesmodels.models.family import Estimates, ExactFamily
+from bayesmodels.models.proportions.classical import classical_proportions
+from bayesmodels.models.proportions.posterior import ProportionPosterior, Ties
+from bayesmodels.models.provenance import Improper, Observations
+from bayesmodels.models.scalar_priors import ScalarPrior, scalar_prior
+from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.priors import Beta
+
+
+def proportion(
+    successes: Any, trials: Any, *, prior: Any = None, missing: str = "raise"
+) -> pm.Model:
+    """Model successes as Binomial(trials, p), with one ``p`` for each group.
+
+    Parameters
+    ----------
+    successes, trials : int, sequence, mapping or Series
+        Counts. The labels of a Series or mapping name the groups, and two of them are matched
+        by label. One number of trials serves every group.
+    prior : Beta, Discrete, Piecewise, Normal, Flat, Jeffreys or a PyMC ``.dist()``, optional
+        The prior of each ``p``, independently. ``Beta(1, 1)`` by default.
+    missing : {"raise", "drop"}
+        What to do with a group that lacks a count.
+
+    Returns
+    -------
+    pymc.Model
+        With the variable ``p``, which has the dimension ``group`` if there are groups.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.proportion({"A": 26, "B": 41}, 100))
+    >>> round(fit.probability("p[B] > p[A]"), 4)
+    0.9874
+    """
+    given = trials if has_labels(trials) and not has_labels(successes) else successes
+    is_single = np.ndim(successes) == 0 and not has_labels(successes)
+    index = numbers(given, "trials" if given is trials else "successes").index
+    if np.ndim(trials) == 0 and not has_labels(trials):
+        trials = [trials] * len(index)
+    counts = {
+        "successes": aligned(successes, "successes", index),
+        "trials": aligned(trials, "trials", index),
+    }
+    complete = complete_rows(counts, missing)
+    hits, totals = (values[complete] for values in counts.values())
+    require_counts(hits, "successes")
+    require_counts(totals, "trials")
+    if (hits > totals).any():
+        first = np.argmax(hits.to_numpy() > totals.to_numpy())
+        raise InputError(
+            f"There are more successes ({hits.iloc[first]:.0f}) than trials "
+            f"({totals.iloc[first]:.0f}). The successes come first, then the trials."
+        )
+    groups = None if is_single else _group_labels(hits.index)
+    chosen = scalar_prior(Beta(1, 1) if prior is None else prior, "p", is_probability=True)
+    family = Proportion(
+        hits.to_numpy(copy=True), totals.to_numpy(copy=True), groups, chosen, int((~complete).sum())
+    )
+    if family.posterior.log_evidence == -np.inf:
+        raise InputError(f"The data are impossible at every value of the prior {chosen.label}.")
+    return build(family)
+
+
+def _group_labels(index: pd.Index) -> list[Hashable]:
+    labels = [", ".join(map(str, key)) if isinstance(key, tuple) else key for key in index]
+    names = pd.Index([str(label) for label in labels])
+    if names.has_duplicates:
+        raise InputError(
+            f"The group(s) {listing(names[names.duplicated()].unique())} appear more than once. "
+            "Add up their counts, or give each its own label."
+        )
+    return labels
+
+
+@dataclass(frozen=True, eq=False)
+class Proportion(ExactFamily):
+    """Independent binomial counts."""
+
+    successes: np.ndarray
+    trials: np.ndarray
+    groups: Sequence[Hashable] | None
+    prior: ScalarPrior
+    dropped: int = 0
+    ties: Ties | None = None
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return Parameters({"p": {} if self.groups is None else {"group": self.groups}})
+
+    def _shaped(self, counts: np.ndarray) -> np.ndarray:
+        return counts.astype(np.int64).reshape(() if self.groups is None else -1)
+
+    @property
+    def observed(self) -> dict[str, np.ndarray]:
+        return {"successes": self._shaped(self.successes)}
+
+    @cached_property
+    def observations(self) -> Observations:
+        successes = pd.Series(self.successes, index=self.groups)
+        return Observations.of([successes], is_discrete=True, given=self.trials)
+
+    @property
+    def improper(self) -> frozenset[Improper]:
+        return frozenset()
+
+    def describe(self) -> dict[str, str]:
+        counts = f"{self.successes.sum():,.0f} successes in {self.trials.sum():,.0f} trials"
+        if self.groups is not None:
+            counts += f", in {len(self.groups)} groups"
+        if self.dropped:
+            counts += f" ({self.dropped} dropped for missing values)"
+        return {"Model": "binomial proportion", "Data": counts, "Prior": self.prior.label}
+
+    def declare(self, model: pm.Model) -> None:
+        dims = None if self.groups is None else "group"
+        p = self.prior.declare("p", dims, 0.5, 1.0)
+        trials = data(model, "trials", self._shaped(self.trials), dims)
+        successes = data(model, "successes_data", self._shaped(self.successes), dims)
+        pm.Binomial("successes", trials, p, observed=successes, dims=dims)
+
+    @cached_property
+    def posterior(self) -> ProportionPosterior:
+        ties = self.ties or Ties.none(len(self.trials))
+        return ProportionPosterior(self.parameters, self.successes, self.trials, self.prior, ties)
+
+    @property
+    def log_evidence(self) -> float:
+        return self.posterior.log_evidence
+
+    def restrict(self, equalities: Region) -> Self:
+        return replace(self, ties=Ties.of(equalities))
+
+    def prior_probability(self, inequalities: Region) -> Estimate:
+        nothing = np.zeros_like(self.trials)
+        return replace(self, successes=nothing, trials=nothing).posterior.probability(inequalities)
+
+    def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
+        labels = self.parameters.labels
+        return classical_proportions(labels, self.successes, self.trials, null, levels, **options)

@@ -1,0 +1,1 @@
+"""Normal linear regression under conjugate priors and mixtures of g-priors."""

@@ -1,0 +1,113 @@
+"""What a regression's prior says about a hypothesis."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesmodels.errors import InputError, UndefinedBayesFactor
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.inputs.regions import Region
+from bayesmodels.models.coefficients import centred_on, elliptical_probability, no_prior_probability
+from bayesmodels.models.regression.priors import CoefficientPrior, has_random_g
+from bayesmodels.numerics.axes import Axis
+from bayesmodels.numerics.chi import ScaleMixture
+from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
+from bayesmodels.numerics.linear_updates import NormalPrior, ZellnerPrior
+from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.numerics.marginals import Density
+
+_PROPER = "choose a proper prior such as NormalInverseGamma"
+_PRIOR_DRAWS = 400_000
+
+
+@dataclass(frozen=True, eq=False)
+class Substitution:
+    """β = offset + basis · β[free], under the labels of the unrestricted model."""
+
+    parameters: Parameters
+    offset: np.ndarray
+    basis: np.ndarray
+    free: np.ndarray
+
+
+def coefficient_count(parameters: Parameters) -> int:
+    """Return the number of coefficients, which come before σ and g."""
+    return len(parameters.variables["beta"]["term"])
+
+
+def fix_sigma(
+    prior: CoefficientPrior, equalities: Region, parameters: Parameters
+) -> tuple[CoefficientPrior, Region]:
+    """Apply any equality on σ to the prior; return that prior and the equalities on β."""
+    size = coefficient_count(parameters)
+    on_beta = [(row[:size], interval) for row, interval in equalities if not row[size:].any()]
+    for row, interval in equalities:
+        if not row[size:].any():
+            continue
+        if not np.array_equal(np.flatnonzero(row), [size]):
+            raise InputError(
+                "An equality may involve coefficients, or sigma alone. To fix g, compare this "
+                "model with one that has GPrior(g)."
+            )
+        if isinstance(prior, ZellnerPrior) or prior.shape is None:
+            raise UndefinedBayesFactor(
+                f"There is no Bayes factor: the prior 1/σ² is improper. To test sigma, {_PROPER}."
+            )
+        if interval.lower <= 0:
+            raise InputError(f"sigma is positive, so it cannot be {interval.lower:g}.")
+        prior = NormalPrior(prior.mean, interval.lower * prior.spread, sigma=interval.lower)
+    return prior, Region.of(on_beta, size)
+
+
+def prior_probability(
+    prior: CoefficientPrior,
+    squares: LeastSquares,
+    region: Region,
+    parameters: Parameters,
+    substitution: Substitution | None,
+) -> Estimate:
+    """Return the prior probability of some inequalities, if they have one."""
+    size = coefficient_count(parameters)
+    offset, basis = np.zeros(size), np.eye(size)
+    if substitution:
+        offset, basis = substitution.offset, substitution.basis
+    if region.involved[-1] >= size:
+        return _with_scales(prior, region, offset, basis)
+    free = region.leading(size).substitute(offset, basis)
+    if isinstance(prior, NormalPrior):
+        if prior.shape is None:
+            return elliptical_probability(free, prior.mean, prior.spread)
+        spread = prior.spread * np.sqrt(prior.rate / prior.shape)
+        return elliptical_probability(free, prior.mean, spread, 2 * prior.shape)
+    if free.involved[0] < prior.flat:
+        raise no_prior_probability("it involves a coefficient whose prior is flat", _PROPER)
+    if not centred_on(free, prior.mean):
+        raise no_prior_probability(
+            "under a g-prior the size of a coefficient depends on σ, whose prior is improper",
+            f"compare coefficients with each other or with their prior centre, or {_PROPER}",
+        )
+    return elliptical_probability(free, prior.mean, invert_triangular(squares.root))
+
+
+def _with_scales(
+    prior: CoefficientPrior, region: Region, offset: np.ndarray, basis: np.ndarray
+) -> Estimate:
+    """Return the prior probability of inequalities that involve σ or g."""
+    size, involved = len(offset), region.involved.tolist()
+    if isinstance(prior, ZellnerPrior) and involved == [size + 1] and has_random_g(prior):
+        return Estimate(Density(prior.mixing.log_density, Axis(0.0)).log_mass(*region.intervals))
+    if isinstance(prior, ZellnerPrior) or prior.shape is None:
+        raise no_prior_probability(
+            "it involves σ, whose prior is improper, or g with others", _PROPER
+        )
+    if involved == [size]:
+        marginal = ScaleMixture(np.ones(1), np.array([2 * prior.rate]), 2 * prior.shape)
+        return Estimate(marginal.log_mass(*region.intervals))
+    rng = np.random.default_rng(0)
+    sigma = np.sqrt(prior.rate / rng.gamma(prior.shape, size=(_PRIOR_DRAWS, 1)))
+    used = region.involved[:-1]
+    spread = np.linalg.qr((basis[used] @ prior.spread).T, mode="r")
+    noise = rng.standard_normal((_PRIOR_DRAWS, len(spread))) @ spread
+    draws = np.hstack([(offset + basis @ prior.mean)[used] + sigma * noise, sigma])
+    hits = replace(region, rows=region.rows[:, region.involved]).contains(draws).sum()
+    return Estimate.share(hits, _PRIOR_DRAWS)

@@ -1,0 +1,249 @@
+"""The regression family and its factory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesmodels.errors import InputError, UndefinedBayesFactor
+from bayesmodels.inputs.formulas import Design, read_design
+from bayesmodels.inputs.options import listing
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.terms import Term
+from bayesmodels.models import coefficients
+from bayesmodels.models.factory import build, data
+from bayesmodels.models.family import Estimates, ExactFamily, Submodels
+from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
+from bayesmodels.models.regression import hypotheses, priors
+from bayesmodels.models.regression.classical import least_squares_estimates
+from bayesmodels.models.regression.posterior import RegressionPosterior
+from bayesmodels.models.regression.submodels import RegressionSubmodels
+from bayesmodels.numerics.g_mixtures import HarmonicG
+from bayesmodels.numerics.least_squares import LeastSquares
+from bayesmodels.numerics.linear_posterior import LinearPosterior, embedded
+from bayesmodels.numerics.linear_updates import NormalPrior, ZellnerPrior
+from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.priors import ZellnerSiow
+from bayesmodels.search.space import TermSpace
+
+
+def regression(
+    formula: str, data: Any, *, prior: Any = None, weights: Any = None, missing: str = "raise"
+) -> pm.Model:
+    """Model a response as N(Xβ, σ²), with X from a formula.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"log(y) ~ x + I(x**2) + a*b"``. A dot stands for every other column; backticks
+        quote awkward names.
+    data : pandas.DataFrame
+        Text and categorical columns are factors.
+    prior : optional
+        `ZellnerSiow` (the default), `GPrior`, `HyperG`, `InverseG`, `NormalInverseGamma`,
+        `Normal`, `Flat` or `Jeffreys`.
+    weights : str or array-like, optional
+        Precisions, not frequencies: row i has the variance σ² / weight. A row of weight 0 is
+        left out.
+    missing : {"raise", "drop"}
+        What to do with rows that lack a value which the model uses.
+
+    Returns
+    -------
+    pymc.Model
+        With the variables ``beta`` (dimension ``term``), ``sigma``, and ``g`` if it is random.
+
+    Examples
+    --------
+    >>> crime = bm.datasets.load("uscrime")
+    >>> fit = bm.fit(bm.regression("log(y) ~ log(Ed) + log(Po1) + log(Ineq)", crime))
+    >>> fit.bayes_factor("log(Ineq) = 0").label
+    'decisive'
+    """
+    design = read_design(
+        formula, data, missing=missing, extras={"weights": weights}, unless_zero="weights"
+    )
+    precisions = design.extras.get("weights")
+    if precisions is not None and (precisions < 0).any():
+        rows = listing(design.response.index[precisions < 0], 5)
+        raise InputError(f"weights are precisions and cannot be negative, but are at {rows}.")
+    intercept = design.has_intercept
+    squares = LeastSquares.of(design.matrix, design.response.to_numpy(), precisions, intercept)
+    if squares.is_constant(intercept)[-1]:
+        raise InputError(
+            f"The response {design.response.name!r} is constant in the {squares.rows} row(s), "
+            "so there is nothing to explain."
+        )
+    coefficients.require_independent(squares, design.columns, intercept)
+    chosen, label = priors.interpret(
+        ZellnerSiow() if prior is None else prior, design.columns, intercept, squares.rows
+    )
+    family = Regression(design, design.terms, squares, chosen, label)
+    if not family.has_proper_sigma and squares.size < squares.rows and squares.is_perfect():
+        raise InputError(
+            f"The formula fits {design.response.name!r} perfectly (R² = 1), which leaves nothing "
+            "to estimate σ from. Is the response computed from the predictors?"
+        )
+    return build(family)
+
+
+@dataclass(frozen=True, eq=False)
+class Regression(ExactFamily):
+    """Some terms of a design, with their least-squares factor and prior."""
+
+    design: Design
+    design_terms: Sequence[Term]
+    squares: LeastSquares
+    prior: priors.CoefficientPrior
+    label: str
+    substitution: hypotheses.Substitution | None = None
+    """Under equalities, `squares` and `prior` are those of the coefficients left free."""
+
+    @cached_property
+    def _layout(self) -> tuple[np.ndarray, tuple[Term, ...]]:
+        return coefficients.renumbered(self.design_terms, self.design.has_intercept)
+
+    @property
+    def terms(self) -> Sequence[Term]:
+        return self._layout[1]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return [self.design.columns[column] for column in self._layout[0]]
+
+    @property
+    def has_proper_sigma(self) -> bool:
+        return isinstance(self.prior, NormalPrior) and self.prior.shape is not None
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        if self.substitution:
+            return self.substitution.parameters
+        others = ["sigma", "g"] if priors.has_random_g(self.prior) else ["sigma"]
+        return coefficients.coefficient_parameters(self.columns, self.terms, others)
+
+    @property
+    def observed(self) -> dict[str, np.ndarray]:
+        return {"y": self.design.response.to_numpy(copy=True)}
+
+    @cached_property
+    def observations(self) -> Observations:
+        return Observations.of([self.design.response])
+
+    @property
+    def improper(self) -> frozenset[Improper]:
+        if isinstance(self.prior, NormalPrior):
+            return frozenset([] if self.has_proper_sigma or self.prior.sigma else [SCALE])
+        found, lengths = {SCALE}, self.squares.lengths(False)
+        free = self.substitution.free if self.substitution else range(self.squares.size)
+        for column, length in zip(free[: self.prior.flat], lengths, strict=False):
+            if self.design.has_intercept and column == 0:
+                found.add(LEVEL)
+            else:
+                found.add(Improper(f"a flat prior on {self.columns[column]}", f"{length:.9e}"))
+        if isinstance(self.prior.mixing, HarmonicG) and self.squares.size:
+            found.add(Improper("the weight 1/g on g"))
+        return frozenset(found)
+
+    def describe(self) -> dict[str, str]:
+        rows = f"{self.squares.rows:,} rows"
+        if "weights" in self.design.extras:
+            rows += ", weighted by their precisions"
+        if self.design.dropped:
+            rows += f" ({self.design.dropped} dropped for missing values)"
+        formula = self.design.formula(self.design_terms)
+        return {"Model": f"regression, {formula}", "Data": rows, "Prior": self.label}
+
+    def select_columns(self, matrix: np.ndarray) -> np.ndarray:
+        """Keep this model's columns of a full design matrix."""
+        return matrix if len(self.columns) == matrix.shape[1] else matrix[:, self._layout[0]]
+
+    def declare(self, model: pm.Model) -> None:
+        beta, sigma = priors.declare_priors(self.prior, self.squares, self._whitening())
+        model.add_coord("row", length=self.squares.rows)
+        design = data(model, "X", self.select_columns(self.design.matrix), ("row", "term"))
+        if "weights" in self.design.extras:
+            sigma = sigma / pt.sqrt(data(model, "weights", self.design.extras["weights"], "row"))
+        observed = data(model, "y_data", self.observed["y"], "row")
+        pm.Normal("y", pt.dot(design, beta), sigma, observed=observed, dims="row")
+
+    def _whitening(self) -> tuple[np.ndarray, np.ndarray, float]:
+        if self._obstacle():
+            spread = self.squares.lengths(self.design.has_intercept) / np.sqrt(self.squares.rows)
+            return self.prior.mean, np.diag(spread[-1] / spread[:-1]), spread[-1]
+        return self.posterior.linear.approximation()
+
+    def _obstacle(self) -> str:
+        """Say why the posterior is improper, if it is."""
+        size, rows = self.squares.size, self.squares.rows
+        if self.has_proper_sigma or size < rows:
+            return ""
+        is_zellner = isinstance(self.prior, ZellnerPrior)
+        if is_zellner and size == rows and self.improper <= {SCALE, LEVEL}:
+            return ""
+        return (
+            f"The model has {size} coefficients and only {rows} rows, so under this prior it has "
+            "no posterior. Use bm.select to average its smaller submodels, or a "
+            "NormalInverseGamma prior."
+        )
+
+    @cached_property
+    def posterior(self) -> RegressionPosterior:
+        if obstacle := self._obstacle():
+            raise InputError(obstacle)
+        update = self.prior.update(replace(self.squares, factor=self.squares.factor[None]))
+        if self.substitution:
+            update = embedded(update, self.substitution.offset, self.substitution.basis)
+        return RegressionPosterior(self, LinearPosterior.of(update))
+
+    @property
+    def log_evidence(self) -> float:
+        return float(self.posterior.linear.batches[0].update.log_evidence[0])
+
+    def restrict(self, equalities: Region) -> Self:
+        prior, equalities = hypotheses.fix_sigma(self.prior, equalities, self.parameters)
+        offset, basis, free = coefficients.solve_equalities(equalities, self.terms)
+        flat = prior.flat if isinstance(prior, ZellnerPrior) else 0
+        if tested := [self.columns[j] for j in equalities.involved if j < flat]:
+            raise UndefinedBayesFactor(
+                f"There is no Bayes factor: the prior on {listing(tested)} is flat, and so "
+                "improper. Choose a prior that covers it, such as GPrior(intercept='shrunk') "
+                "for the intercept or ZellnerSiow() for slopes."
+            )
+        if isinstance(prior, ZellnerPrior):
+            lengths = self.squares.lengths(bool(flat))[:-1]
+            prior = replace(
+                prior, mean=coefficients.nearest_centre(prior.mean, offset, basis, lengths)
+            )
+        else:
+            prior = prior.subsets(free)
+        substitution = hypotheses.Substitution(self.parameters, offset, basis, free)
+        squares = self.squares.substitute(offset, basis)
+        return replace(self, squares=squares, prior=prior, substitution=substitution)
+
+    def prior_probability(self, inequalities: Region) -> Estimate:
+        return hypotheses.prior_probability(
+            self.prior, self.squares, inequalities, self.parameters, self.substitution
+        )
+
+    def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
+        return least_squares_estimates(self.squares, self.parameters, null, levels, **options)
+
+    def submodel(self, terms: Sequence[Term]) -> Self:
+        """Keep some of the terms, under the same kind of prior."""
+        columns, _ = coefficients.renumbered(terms, self.design.has_intercept)
+        if not len(columns):
+            raise InputError(
+                "That model has no terms and no intercept, so there is nothing to fit."
+            )
+        kept = [old for old, new in zip(self.design_terms, self.terms, strict=True) if new in terms]
+        squares, prior = self.squares.subsets(columns), self.prior.subsets(columns)
+        return replace(self, design_terms=kept, squares=squares, prior=prior)
+
+    def submodels(self, space: TermSpace, score: str) -> Submodels:
+        return RegressionSubmodels(self, space, score)

@@ -1,0 +1,83 @@
+"""The exact posterior of a regression, or of an average of its submodels, with its labels."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.formulas import read_extra
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.inputs.regions import Region
+from bayesmodels.models.coefficients import coefficient_parameters
+from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws, ExactPosterior
+from bayesmodels.numerics.linear_posterior import LinearPosterior
+from bayesmodels.numerics.logspace import Estimate, log_of
+from bayesmodels.numerics.marginals import Marginal
+
+if TYPE_CHECKING:
+    from bayesmodels.models.regression.model import Regression
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionPosterior(ExactPosterior):
+    """The coefficients come first, then σ, then g if it is random."""
+
+    family: "Regression"
+    linear: LinearPosterior
+
+    @property
+    def parameters(self) -> Parameters:  # type: ignore[override]
+        return self.family.parameters
+
+    def marginal(self, position: int) -> Marginal:
+        size = len(self.family.columns)
+        if position < size:
+            return self.linear.linear(np.eye(1, size, position)[0])
+        return self.linear.sigma() if position == size else self.linear.g()
+
+    def probability(self, region: Region) -> Estimate:
+        size = len(self.family.columns)
+        if region.involved[-1] >= size:
+            return super().probability(region)
+        return self.linear.probability(region.leading(size))
+
+    def draw(self, rng: np.random.Generator, size: int) -> Draws:
+        beta, sigma, latent = self.linear.draw(rng, size)
+        draws = {"beta": beta, "sigma": sigma}
+        if "g" in self.parameters.variables:
+            draws["g"] = np.exp(np.minimum(latent, 700))
+        return draws
+
+    def predict(self, new_data: Any, levels: np.ndarray, with_noise: bool) -> pd.DataFrame:
+        design = self.family.design
+        matrix, index, weights = design.matrix, design.response.index, design.extras.get("weights")
+        if new_data is not None:
+            matrix, frame = design.for_new_rows(new_data, self.family.design_terms)
+            index, weights, name = frame.index, None, design.extra_columns.get("weights")
+            if with_noise and name in frame.columns:
+                weights = read_extra(name, "weights", frame).to_numpy()
+                if not (weights > 0).all():
+                    raise InputError(f"The weights in column {name!r} of new_data must be above 0.")
+        noise = np.full(len(index), float(with_noise)) / (1.0 if weights is None else weights)
+        table = self.linear.predict(self.family.select_columns(matrix), noise, levels)
+        return pd.DataFrame(table, index=index, columns=SUMMARY_COLUMNS)
+
+
+class AveragedRegression(RegressionPosterior):
+    """A mixture of submodels, in which a coefficient is exactly 0 wherever its term is out."""
+
+    has_atoms = True
+
+    @property
+    def parameters(self) -> Parameters:  # type: ignore[override]
+        return coefficient_parameters(self.family.columns, self.family.terms, ["sigma"])
+
+    def probability(self, region: Region) -> Estimate:
+        size = len(self.family.columns)
+        if region.involved[-1] < size and len(region) == 1:
+            return Estimate(self.linear.linear(region.rows[0, :size]).log_mass(*region.intervals))
+        if region.involved[-1] < size and not len(region.inequalities):
+            return Estimate(float(log_of(self.linear.probability_of_zeros(region.leading(size)))))
+        return ExactPosterior.probability(self, region)

@@ -1,0 +1,107 @@
+"""The Bayes factor as a result."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from bayesmodels.inference.hypotheses import Comparison
+from bayesmodels.results.display import Block, Displayed, from_log
+
+_JEFFREYS = ((0.5, "weak"), (1.0, "substantial"), (2.0, "strong"), (np.inf, "decisive"))
+
+
+class BayesFactor(Displayed):
+    """P(data | hypothesis) / P(data | against). Above 1, the data favour the hypothesis.
+
+    Examples
+    --------
+    >>> factor = bm.fit(bm.proportion(26, 100)).bayes_factor("p = 0.5")
+    >>> factor
+    The data favour the unrestricted model over p = 0.5 by a factor of 1.79 × 10^4: decisive
+    evidence.
+    Bayes factor for p = 0.5 against the unrestricted model: 5.57 × 10^-5 (log -9.7948, exact)
+    >>> round(factor.inverse().log, 4)
+    9.7948
+    """
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+
+    @property
+    def log(self) -> float:
+        """The natural log, which stays finite where the value overflows."""
+        return float(self._comparison.ratio.log)
+
+    @property
+    def value(self) -> float:
+        """The Bayes factor itself."""
+        with np.errstate(over="ignore"):
+            return float(np.exp(self.log))
+
+    @property
+    def error(self) -> float:
+        """The standard error of `log`: 0 if it is exact, and infinite if it is only a bound."""
+        return np.inf if self.bound else float(self._comparison.ratio.error)
+
+    @property
+    def bound(self) -> str | None:
+        """``"lower"`` or ``"upper"`` if the value is only that kind of bound, and else None."""
+        return {1: "lower", -1: "upper", 0: None}[self._comparison.ratio.side]
+
+    @property
+    def label(self) -> str:
+        """The strength of the evidence, for whichever side it favours, on Jeffreys' scale."""
+        return next(word for limit, word in _JEFFREYS if abs(self.log) / np.log(10) <= limit)
+
+    @property
+    def hypothesis(self) -> str:
+        """What is on top of the ratio."""
+        return self._comparison.hypothesis
+
+    @property
+    def against(self) -> str:
+        """What is below."""
+        return self._comparison.against
+
+    @property
+    def method(self) -> str:
+        """How it was computed."""
+        return self._comparison.method
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Failed checks of any sampler behind it."""
+        return self._comparison.problems
+
+    def inverse(self) -> "BayesFactor":
+        """Return the Bayes factor the other way up."""
+        ratio = self._comparison.ratio.inverse()
+        return BayesFactor(
+            replace(self._comparison, ratio=ratio, hypothesis=self.against, against=self.hypothesis)
+        )
+
+    def __float__(self) -> float:
+        return self.value
+
+    def _verdict(self) -> str:
+        leading = self if self.log >= 0 else self.inverse()
+        if leading.bound == "upper" or leading.log <= 2 * self._comparison.ratio.error + 1e-9:
+            return f"The data do not clearly favour either {self.hypothesis} or {self.against}."
+        least = "at least " if leading.bound else ""
+        return (
+            f"The data favour {leading.hypothesis} over {leading.against} by a factor of "
+            f"{least}{from_log(leading.log)}: {least}{self.label} evidence."
+        )
+
+    def _blocks(self) -> Iterator[Block]:
+        yield self._verdict()
+        relation = {"lower": "more than ", "upper": "less than ", None: ""}[self.bound]
+        accuracy = f" ± {self.error:.2g}, {self.method}" if self.error else ", exact"
+        if self.bound:
+            accuracy = ", a bound"
+        yield (
+            f"Bayes factor for {self.hypothesis} against {self.against}: "
+            f"{relation}{from_log(self.log)} (log {self.log:.4f}{accuracy})"
+        )
+        yield from (f"Warning: {problem}." for problem in self.problems)

@@ -1,0 +1,59 @@
+"""One layout for every result, as plain text and as HTML."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from html import escape
+
+import numpy as np
+import pandas as pd
+
+type Block = str | dict[str, str] | pd.DataFrame
+
+_MOST_ROWS = 60
+
+
+class Displayed(ABC):
+    """Something that shows itself as sentences, labelled lines and tables."""
+
+    @abstractmethod
+    def _blocks(self) -> Iterator[Block]: ...
+
+    def __repr__(self) -> str:
+        return "\n".join(map(_text, self._blocks())).strip().replace("\n\n\n", "\n\n")
+
+    def _repr_html_(self) -> str:
+        # The classes keep Jupyter from reading dollar signs in users' names as mathematics.
+        body = "".join(map(_html, self._blocks()))
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def _text(block: Block) -> str:
+    if isinstance(block, pd.DataFrame):
+        with pd.option_context("display.max_colwidth", None):
+            return f"\n{block.to_string(float_format=_figure, max_rows=_MOST_ROWS)}\n"
+    if isinstance(block, dict):
+        return "\n".join(f"{key}: {text}" for key, text in block.items())
+    return block
+
+
+def _html(block: Block) -> str:
+    if isinstance(block, pd.DataFrame):
+        with pd.option_context("display.max_colwidth", None):
+            return block.to_html(float_format=_figure, max_rows=_MOST_ROWS, border=0)
+    if isinstance(block, dict):
+        lines = (f"<b>{escape(key)}:</b> {escape(text)}" for key, text in block.items())
+        return f"<p>{'<br>'.join(lines)}</p>"
+    return f"<p>{escape(block)}</p>"
+
+
+def _figure(value: float) -> str:
+    return f"{value:.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.4g}"
+
+
+def from_log(log: float) -> str:
+    """Write exp(log) to four figures, as a power of ten if it is very large or small."""
+    if not np.isfinite(log) or abs(log) < np.log(1e4):
+        return f"{np.exp(log):.4g}"
+    exponent, fraction = divmod(log / np.log(10), 1)
+    mantissa, _, carry = f"{10**fraction:.2e}".partition("e")
+    return f"{mantissa} × 10^{int(exponent) + int(carry)}"

@@ -1,0 +1,101 @@
+"""A search over models as a result."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import pandas as pd
+import pymc as pm
+
+from bayesmodels.inference.fitting import Settings
+from bayesmodels.inference.selection import Selected
+from bayesmodels.inputs.options import whole_number
+from bayesmodels.results.display import Block, Displayed
+from bayesmodels.results.fit import Fit
+
+
+class Selection(Displayed):
+    """The posterior over the submodels of a model. `bayesmodels.select` makes one.
+
+    Examples
+    --------
+    >>> crime = bm.datasets.load("uscrime")
+    >>> selection = bm.select(bm.regression("log(y) ~ Ed + Po1 + Ineq + Pop", crime))
+    >>> selection.models.model[0]
+    'Ed + Po1 + Ineq'
+    """
+
+    def __init__(self, selected: Selected) -> None:
+        self._selected = selected
+
+    @cached_property
+    def inclusion(self) -> pd.DataFrame:
+        """By term: its ``prior`` and ``posterior`` probability, and ``log_bf`` for including it.
+
+        Terms that are forced in have no Bayes factor.
+        """
+        return self._selected.inclusion()
+
+    @cached_property
+    def models(self) -> pd.DataFrame:
+        """The most probable models, up to 4,096, best first.
+
+        The columns are ``model``, ``log_bf`` against the smallest model, its ``error``, and the
+        ``probability`` among all models.
+        """
+        return self._selected.models()
+
+    @property
+    def count(self) -> int:
+        """The number of models scored."""
+        return self._selected.walk.count
+
+    def best(self) -> pm.Model:
+        """Return the most probable model.
+
+        Examples
+        --------
+        >>> model = bm.regression("log(y) ~ Ed + Po1 + Ineq + Pop", bm.datasets.load("uscrime"))
+        >>> bm.select(model).best().coords["term"]
+        ('Intercept', 'Ed', 'Po1', 'Ineq')
+        """
+        return self._selected.submodel(int(self._selected.walk.top.masks[0]))
+
+    def median(self) -> pm.Model:
+        """Return the model of the terms whose inclusion probability is above one half.
+
+        Examples
+        --------
+        >>> model = bm.regression("log(y) ~ Ed + Po1 + Ineq + Pop", bm.datasets.load("uscrime"))
+        >>> "Po1" in bm.select(model).median().coords["term"]
+        True
+        """
+        return self._selected.submodel(self._selected.median_mask())
+
+    def average(self, *, draws: int = 1000, chains: int = 4) -> Fit:
+        """Average over the models, giving a coefficient the value 0 wherever its term is out.
+
+        Parameters
+        ----------
+        draws, chains : int
+            The size of the result's ``idata``.
+
+        Examples
+        --------
+        >>> model = bm.regression("log(y) ~ Ed + Po1 + Ineq + Pop", bm.datasets.load("uscrime"))
+        >>> selection = bm.select(model)
+        >>> absent = selection.average().probability("Pop = 0")
+        >>> round(absent + float(selection.inclusion.posterior["Pop"]), 6)
+        1.0
+        """
+        sizes = whole_number(draws, "draws"), whole_number(chains, "chains")
+        return Fit(self._selected.average(Settings(*sizes, self._selected.seed)))
+
+    def _blocks(self) -> Iterator[Block]:
+        selected = self._selected
+        score = "BIC" if selected.score == "bic" else "evidence"
+        search = f"all {self.count:,} submodels by {score}, model prior {selected.space.prior!r}"
+        yield selected.family.describe() | {"Search": search}
+        if selected.submodels.exclusion:
+            yield selected.submodels.exclusion
+        yield self.inclusion
+        yield self.models.head(5)

@@ -1,0 +1,1 @@
+"""The public verbs: thin wrappers that turn records into results."""

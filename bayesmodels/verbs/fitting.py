@@ -1,0 +1,110 @@
+"""The verbs that analyse one model."""
+
+from typing import Any
+
+import pymc as pm
+from xarray import DataTree
+
+from bayesmodels.errors import InputError
+from bayesmodels.inference.evidence import Evidence
+from bayesmodels.inference.fitting import METHODS, Settings, fit_model
+from bayesmodels.inputs.hypotheses import parse_hypothesis
+from bayesmodels.inputs.options import Seed, choice, interval_ends, seed_value, whole_number
+from bayesmodels.models.factory import family_of
+from bayesmodels.models.family import Frequentist
+from bayesmodels.results.classical import Classical
+from bayesmodels.results.fit import Fit
+
+
+def fit(
+    model: pm.Model,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: Seed = None,
+    method: str = "auto",
+    progress: bool | None = None,
+) -> Fit:
+    """Find a model's posterior by the fastest method that is right for it.
+
+    Parameters
+    ----------
+    model : pymc.Model
+        From a factory, or any other.
+    draws, chains : int
+        The draws in each chain, and the number of chains. A sampler that fails its checks draws
+        more. An exact fit makes independent draws when its ``idata`` is first read.
+    seed : int or numpy.random.Generator, optional
+        The same seed gives the same result.
+    method : {"auto", "exact", "nuts"}
+        ``"auto"`` is exact where it can be.
+    progress : bool, optional
+        Whether NUTS shows a progress bar.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> bm.fit(bm.proportion(26, 100)).method
+    'exact'
+    """
+    sizes = whole_number(draws, "draws"), whole_number(chains, "chains")
+    settings = Settings(*sizes, seed_value(seed), bool(progress))
+    return Fit(fit_model(model, choice(method, "method", METHODS), settings))
+
+
+def evidence(model: pm.Model, idata: DataTree | None = None, *, seed: Seed = None) -> Evidence:
+    """Find a model's marginal likelihood.
+
+    Parameters
+    ----------
+    model : pymc.Model
+    idata : xarray.DataTree, optional
+        Posterior draws. An exact model needs none.
+    seed : int or numpy.random.Generator, optional
+
+    Returns
+    -------
+    Evidence
+
+    Examples
+    --------
+    >>> round(bm.evidence(bm.proportion(26, 100)).log, 4)
+    -4.6151
+    """
+    return fit(model, seed=seed).evidence()
+
+
+def classical(model: pm.Model, hypothesis: str | None = None, **options: Any) -> Classical:
+    """Give the frequentist answer for a factory's model, ignoring its prior.
+
+    Parameters
+    ----------
+    model : pymc.Model
+    hypothesis : str, optional
+        The null of a test: equalities, or one one-sided inequality.
+    **options
+        ``prob=0.95``, the level of the confidence intervals. Proportions also take
+        ``interval="wald"`` or ``"exact"``.
+
+    Returns
+    -------
+    Classical
+
+    Examples
+    --------
+    >>> bm.classical(bm.proportion(26, 100)).table.round(4)
+       estimate      se  lower  upper
+    p      0.26  0.0439  0.174  0.346
+    """
+    family = family_of(model)
+    if not isinstance(family, Frequentist):
+        raise InputError(
+            "classical needs an unchanged model from a factory, such as bm.regression."
+        )
+    prob = options.pop("prob", 0.95)
+    null = None if hypothesis is None else parse_hypothesis(hypothesis, family.parameters)
+    estimates = family.classical(null, interval_ends(prob), **options)
+    return Classical(estimates, family.describe(), hypothesis, prob)

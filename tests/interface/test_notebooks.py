@@ -1,0 +1,23 @@
+import runpy
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).parents[2] / "notebooks"
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebook_runs_without_warnings(path):
+    notebook = NotebookClient(nbformat.read(path, as_version=4), timeout=300).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert outputs
+    assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
+
+
+def test_demo(capsys):
+    runpy.run_path(str(FOLDER / "demo.py"))
+    printed = capsys.readouterr().out
+    assert "by a factor of 34.42" in printed
+    assert "32,768 regressions" in printed
