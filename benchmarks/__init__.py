@@ -1,0 +1,1 @@
+"""Ratios against peers, measured side by side. Run them with ``make benchmark``."""
