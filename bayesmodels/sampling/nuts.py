@@ -1,40 +1,108 @@
-"""NUTS through ``pm.sample``, repeated with more care until its checks pass."""
+"""NUTS, repeated with more care until its checks pass."""
 
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pymc as pm
 from xarray import DataTree
 
+from bayesmodels.sampling.chains import Chains, Settings
+from bayesmodels.sampling.density import LogDensity
 from bayesmodels.sampling.diagnostics import convergence_problems
+from bayesmodels.sampling.mode import Laplace, valid_start
 
-_ATTEMPTS = ((0.8, 1), (0.95, 2), (0.99, 5))
-"""The target acceptance rate of each attempt, and the factor on its length."""
+_ATTEMPTS = ((0.85, 1), (0.95, 2), (0.995, 4))
+"""The target acceptance rate of each attempt, and how many draws it makes for each one kept."""
 
 
-def sample_with_pymc(
-    model: pm.Model, draws: int, chains: int, seed: int, progress: bool
+def _until_it_passes(
+    attempt: Callable[[dict[str, Any], float], DataTree],
+    points_of: Callable[[DataTree], np.ndarray],
+    settings: Settings,
 ) -> tuple[DataTree, list[str]]:
-    """Return the draws of the first attempt that passes, or of the last with its problems."""
-    for attempt, (target_accept, factor) in enumerate(_ATTEMPTS):
-        options = {"nuts": {"target_accept": target_accept}} if model.continuous_value_vars else {}
+    """Return the first attempt that passes, or the last with its problems."""
+    for number, (target_accept, thin) in enumerate(_ATTEMPTS):
+        options = {
+            "draws": settings.draws * thin,
+            "tune": 400 * thin,
+            "chains": settings.chains,
+            "seed": int(settings.rng(3, number).integers(2**31)),
+        }
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            idata = pm.sample(
-                draws * factor,
-                tune=500 * factor,
-                chains=chains,
-                random_seed=np.random.default_rng([seed, attempt]),
-                model=model,
-                progressbar=progress,
-                quiet=not progress,
-                compute_convergence_checks=False,
-                **options,
-            )
-        free = [
-            idata.posterior[v.name].values.reshape(chains, draws * factor, -1)
-            for v in model.free_RVs
-        ]
+            idata = attempt(options, target_accept)
         divergences = int(np.sum(idata.sample_stats.dataset.get("diverging", 0)))
-        if not (problems := convergence_problems(np.concatenate(free, axis=2), divergences)):
+        for name in (name for name in ("posterior", "sample_stats") if "draw" in idata[name].dims):
+            group = idata[name].to_dataset().isel(draw=slice(thin - 1, None, thin))
+            idata[name] = group.assign_coords(draw=np.arange(settings.draws))
+        if not (problems := convergence_problems(points_of(idata), divergences)):
             break
     return idata, problems
+
+
+def sample_compiled(density: LogDensity, laplace: Laplace | None, settings: Settings) -> Chains:
+    """Run nutpie on the compiled density, in the coordinates that the mode makes round."""
+    import nutpie  # Slow to import.
+    from nutpie.compiled_pyfunc import from_pyfunc
+
+    size, with_gradient = density.size, density.with_gradient
+    centre = laplace.centre if laplace else valid_start(with_gradient, density.start)
+
+    def whitened(u: np.ndarray) -> tuple[float, np.ndarray]:
+        if laplace is None:
+            return with_gradient(centre + u)
+        log, gradient = with_gradient(centre + laplace.spread @ u)
+        return log, gradient @ laplace.spread
+
+    def jittered(seed: int) -> np.ndarray:
+        u = np.random.default_rng(seed).uniform(-2, 2, size)
+        return next(u * 0.5**k for k in range(2000) if np.isfinite(whitened(u * 0.5**k)[0]))
+
+    compiled = from_pyfunc(
+        size,
+        lambda: whitened,
+        lambda *_: lambda u: {"u": u.copy()},
+        [np.dtype(float)],
+        [(size,)],
+        ["u"],
+        make_initial_point_fn=jittered,
+    )
+
+    def attempt(options: dict[str, Any], target_accept: float) -> DataTree:
+        # One thread, because the chains share one compiled function.
+        options |= {"cores": 1, "save_warmup": False, "progress_bar": settings.progress}
+        return nutpie.sample(compiled, target_accept=target_accept, **options)
+
+    def points_of(idata: DataTree) -> np.ndarray:
+        u = idata.posterior["u"].values
+        return centre + (u @ laplace.spread.T if laplace else u)
+
+    idata, problems = _until_it_passes(attempt, points_of, settings)
+    stats = {
+        name: idata.sample_stats[name].values
+        for name in ("diverging", "energy", "depth", "n_steps", "step_size", "mean_tree_accept")
+    }
+    return Chains("nuts", points_of(idata), problems, stats)
+
+
+def sample_with_pymc(model: pm.Model, settings: Settings) -> tuple[DataTree, list[str]]:
+    """Run ``pm.sample``, which also has steps for discrete variables."""
+
+    def attempt(options: dict[str, Any], target_accept: float) -> DataTree:
+        if model.continuous_value_vars:
+            options["nuts"] = {"target_accept": target_accept}
+        return pm.sample(
+            random_seed=options.pop("seed"),
+            model=model,
+            progressbar=settings.progress,
+            quiet=not settings.progress,
+            compute_convergence_checks=False,
+            **options,
+        )
+
+    def points_of(idata: DataTree) -> np.ndarray:
+        free = (idata.posterior[rv.name].values for rv in model.free_RVs)
+        return np.concatenate([a.reshape(*a.shape[:2], -1) for a in free], axis=2, dtype=float)
+
+    return _until_it_passes(attempt, points_of, settings)
