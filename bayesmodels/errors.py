@@ -1,4 +1,4 @@
-"""The errors and the warning that bayesmodels raises."""
+"""The errors and the warnings that bayesmodels raises."""
 
 
 class InputError(ValueError):
@@ -11,3 +11,7 @@ class UndefinedBayesFactor(InputError):
 
 class ConvergenceWarning(UserWarning):
     """A sampler failed its checks at every setting tried, so its draws cannot be trusted."""
+
+
+class DataWarning(UserWarning):
+    """The result is right for the model, but the data have a feature that the user should know."""

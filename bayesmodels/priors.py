@@ -244,6 +244,9 @@ class EffectSize(Prior):
 class GPrior(Prior):
     """Zellner's g-prior: coefficients are N(mean, g σ² (X′X)⁻¹), with 1/σ² on σ².
 
+    In a GLM or a table they are N(mean, g (X′WX)⁻¹), where W is the information in each row
+    under the model that has only an intercept.
+
     Parameters
     ----------
     g : float, optional
@@ -319,7 +322,8 @@ class HyperG(Prior):
 class InverseG(Prior):
     """The non-informative g-prior of Marin and Robert (2007): an improper weight on g.
 
-    It covers every column, uncentred. In a regression g = 1, 2, 3, ... has the weight 1/g.
+    It covers every column, uncentred. In a regression g = 1, 2, 3, ... has the weight 1/g. In
+    a GLM or a table, the density of k coefficients is proportional to (β′X′Xβ)^(−(2k − 1)/4).
 
     Examples
     --------
@@ -371,6 +375,27 @@ def is_positive_definite(matrix: np.ndarray) -> bool:
     scale = np.sqrt(np.diag(matrix))
     unit = matrix / np.outer(scale, scale)
     return bool(np.allclose(unit, unit.T) and np.linalg.eigvalsh(unit)[0] > 0)
+
+
+@dataclass(frozen=True, repr=False)
+class Dirichlet(Prior):
+    """The density proportional to Π p^(concentration − 1) on probabilities that sum to 1.
+
+    Parameters
+    ----------
+    concentration : float or array-like
+        One positive number for all the cells, or one for each. With 1 the prior is uniform.
+
+    Examples
+    --------
+    >>> bm.Dirichlet(1)
+    Dirichlet(concentration=1)
+    """
+
+    concentration: Any = 1.0
+
+    def __post_init__(self) -> None:
+        self._check("concentration", above=0, ndim=(0, 1, 2))
 
 
 @dataclass(frozen=True, repr=False)

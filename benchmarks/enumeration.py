@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 
 import bayesmodels as bm
-from benchmarks.measure import in_r, regression_data, time_line, timed
+from benchmarks.measure import in_r, rate_line, regression_data, time_line, timed
 
 
 def select(data, prior):
@@ -27,16 +27,19 @@ def run():
         "`select`, 20 predictors, fixed g", "BMS", theirs, ours, f"inclusion to {gap:.0e}"
     )
 
-    data = regression_data(200, 17)
-    ours, (_, models) = timed(lambda: select(data, bm.ZellnerSiow()))
+    # BayesFactor takes over a quarter of an hour on 17 predictors, and longer for each model the
+    # more there are. It is timed on 12, and both sides are counted in models per second.
+    ours, _ = timed(lambda: select(regression_data(200, 17), bm.ZellnerSiow()))
+    data = regression_data(200, 12)
     theirs, expected = in_r(
-        "library(BayesFactor); options(BFMaxModels=2^18)",
+        "library(BayesFactor)",
         "regressionBF(y ~ ., d, rscaleCont=1, progress=FALSE)",
         "head(sort(result@bayesFactor$bf, decreasing=TRUE), 100)",
         data,
     )
-    agreement = f"top 100 log BFs to {np.abs(models.log_bf[:100] - expected).max():.0e}"
-    yield time_line("`select`, 17 predictors, Zellner-Siow", "BayesFactor", theirs, ours, agreement)
+    gap = np.abs(select(data, bm.ZellnerSiow())[1].log_bf[:100] - expected).max()
+    job, peer = "`select`, 17 predictors, Zellner-Siow: models", "BayesFactor, on 12 predictors"
+    yield rate_line(job, peer, 2**12 / theirs, 2**17 / ours, f"top 100 log BFs to {gap:.0e}")
 
     for count in 20, 25:
         data = regression_data(200, count)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from arviz_stats.base import array_stats
 
 
 def timed(call, repeats=5):
@@ -67,3 +68,8 @@ def regression_data(rows, count, seed=0):
     x = predictors(rows, count, seed)
     noise = np.random.default_rng(seed + 1).normal(size=rows)
     return x.assign(y=x.iloc[:, :5] @ [0.5, -0.4, 0.3, 0.2, 0.1] + noise)
+
+
+def least_effective(draws):
+    """Return the least bulk effective size in draws of the shape (chains, draws, parameters)."""
+    return float(array_stats.ess(draws.transpose(2, 0, 1), method="bulk").min())

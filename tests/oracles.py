@@ -93,3 +93,34 @@ def jzs_log_bf(t, n_effective, df, scale=2**-0.5, lower=-np.inf, upper=np.inf):
 
     total = integrate.quad(integrand, max(lower, -8), min(upper, 8), epsabs=0, limit=200)[0]
     return np.log(total / (prior.cdf(upper) - prior.cdf(lower))) - stats.t.logpdf(t, df)
+
+
+class Grid:
+    """A posterior of two parameters by brute force, from its log density on a rectangle."""
+
+    def __init__(self, log_density, first, second, points=401):
+        axes = np.linspace(*first, points), np.linspace(*second, points)
+        self.a, self.b = np.meshgrid(*axes, indexing="ij")
+        with np.errstate(all="ignore"):
+            logs = np.nan_to_num(log_density(self.a, self.b), nan=-np.inf, neginf=-np.inf)
+        self.logs = logs + np.log(np.diff(axes[0])[0] * np.diff(axes[1])[0])
+        self.log_total = special.logsumexp(self.logs)
+        self.weights = np.exp(self.logs - self.log_total)
+
+    def mean(self, values):
+        return float(np.sum(self.weights * values))
+
+    def assert_matches(self, fit, first, second):
+        summary = fit.summary()
+        for label, values in (first, self.a), (second, self.b):
+            row, mean = summary.loc[label], self.mean(values)
+            assert abs(row["mean"] - mean) < 4.5 * row.mcse_mean, label
+            variance, fourth = (self.mean((values - mean) ** k) for k in (2, 4))
+            error = np.sqrt((fourth - variance**2) / min(row.ess_bulk, row.ess_tail))
+            assert abs(row.sd**2 - variance) < 4.5 * error, label
+
+
+def assert_log_close(found, expected, largest_error=0.03, known_to=1e-3):
+    """A sampled log must be within 4.5 of its own errors, which must be small."""
+    assert found.error <= largest_error
+    assert abs(found.log - expected) <= 4.5 * np.hypot(found.error, known_to), (found, expected)

@@ -1,12 +1,14 @@
 """A model that has met its data: what a fit and a Bayes factor are computed from."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from bayesmodels.inference.evidence import Evidence
-from bayesmodels.inputs.hypotheses import parse_hypothesis
+from bayesmodels.inputs.hypotheses import is_independence, parse_hypothesis
+from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
+from bayesmodels.models.abilities import KnowsIndependence
 from bayesmodels.models.family import ExactFamily
 from bayesmodels.models.posterior import ExactPosterior, Posterior
 from bayesmodels.numerics.logspace import Estimate
@@ -31,9 +33,21 @@ class Analysis(ABC):
     def prior_probability(self, inequalities: Region) -> Estimate:
         """Return a region's prior probability, or raise `UndefinedBayesFactor`."""
 
+    @property
+    def parameters(self) -> Parameters:
+        return self.posterior.parameters
+
+    def probability(self, inequalities: Region) -> Estimate:
+        """Return a region's posterior probability, to the relative accuracy that a ratio needs."""
+        return self.posterior.probability(inequalities)
+
     def region(self, hypothesis: str) -> Region:
         """Read a hypothesis about this model's parameters."""
-        return parse_hypothesis(hypothesis, self.posterior.parameters)
+        return parse_hypothesis(hypothesis, self.parameters)
+
+    def named(self, hypothesis: str) -> "Evidence | None":
+        """Return the evidence of a hypothesis that the family knows by name, if this is one."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +70,11 @@ class ExactAnalysis(Analysis):
 
     def prior_probability(self, inequalities: Region) -> Estimate:
         return self.family.prior_probability(inequalities)
+
+    def named(self, hypothesis: str) -> Evidence | None:
+        if isinstance(self.family, KnowsIndependence) and is_independence(hypothesis):
+            return replace(self.evidence, log=self.family.log_evidence_of_independence())
+        return None
 
     def region(self, hypothesis: str) -> Region:
         return self.family.restate(super().region(hypothesis))

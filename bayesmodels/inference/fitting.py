@@ -8,29 +8,23 @@ import numpy as np
 import pymc as pm
 from xarray import DataTree
 
-from bayesmodels.errors import ConvergenceWarning, InputError, UndefinedBayesFactor
+from bayesmodels.errors import ConvergenceWarning, InputError
 from bayesmodels.inference.analysis import Analysis, ExactAnalysis
 from bayesmodels.inference.evidence import Evidence
-from bayesmodels.inference.sampled import SampledPosterior
-from bayesmodels.inference.trees import build_tree, parameters_of
-from bayesmodels.inputs.regions import Region
+from bayesmodels.inference.sampled_analysis import (
+    FamilyAnalysis,
+    HandwrittenAnalysis,
+    SampledAnalysis,
+    given_chains,
+)
+from bayesmodels.inference.trees import build_tree, draws_in
+from bayesmodels.models import handwritten
 from bayesmodels.models.factory import family_of
 from bayesmodels.models.family import ExactFamily, Family
 from bayesmodels.models.posterior import ExactPosterior, Posterior
-from bayesmodels.numerics.logspace import Estimate
-from bayesmodels.sampling.nuts import sample_with_pymc
+from bayesmodels.sampling.chains import Settings
 
-METHODS = ("auto", "exact", "nuts")
-
-
-@dataclass(frozen=True)
-class Settings:
-    """How many draws to make, and from which seed."""
-
-    draws: int
-    chains: int
-    seed: int
-    progress: bool = False
+METHODS = ("auto", "exact", "metropolis", "gibbs", "reversible-jump", "nuts")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +32,7 @@ class Fitted:
     """The outcome of fitting a model."""
 
     model: pm.Model
+    family: Family | None
     method: str
     seed: int
     description: dict[str, str]
@@ -50,32 +45,47 @@ class Fitted:
     """The error of an average that samples its least probable models, in posterior sd."""
 
 
+def _sampled_analysis(model: pm.Model, method: str, settings: Settings) -> SampledAnalysis:
+    if family := family_of(model):
+        return FamilyAnalysis(model, family, method, settings)
+    # Nothing is known of its shape, and NUTS's scattered starts can reveal a second mode.
+    return HandwrittenAnalysis(
+        handwritten.snapshot(model), "nuts" if method == "auto" else method, settings
+    )
+
+
 def fit_model(model: pm.Model, method: str, settings: Settings) -> Fitted:
     """Fit a model by the given method, or by the fastest one that is right for it."""
     family = family_of(model)
-    analysis = ExactAnalysis(family) if isinstance(family, ExactFamily) else None
-    if analysis and method in ("auto", "exact"):
-        return exact_fit(model, analysis.family, analysis, analysis.posterior, settings)
+    exact = ExactAnalysis(family) if isinstance(family, ExactFamily) else None
+    if exact and method in ("auto", "exact"):
+        return exact_fit(model, exact.family, exact, exact.posterior, settings)
     if method == "exact":
         raise InputError(
-            "Only an unchanged model from a factory such as bm.regression has an exact "
-            "posterior. Use method='auto'."
+            "This model has no exact posterior: only unchanged models from factories such as "
+            "bm.regression do. Use method='auto'."
         )
     if not model.free_RVs:
         raise InputError("The model has no free variables, so there is nothing to fit.")
-    idata, problems = sample_with_pymc(
-        model, settings.draws, settings.chains, settings.seed, settings.progress
-    )
-    if problems:
-        warnings.warn(f"The sampler failed: {'; '.join(problems)}.", ConvergenceWarning, 3)
-    group = idata.posterior.dataset
-    draws = {str(k): v.values.reshape(-1, *v.shape[2:]) for k, v in group.data_vars.items()}
-    parameters = family.parameters if family else parameters_of(group)
-    has_atoms = bool(model.discrete_value_vars)
-    posterior = SampledPosterior(parameters, draws, settings.chains, tuple(problems), has_atoms)
+    if exact:
+        _ = exact.posterior  # A posterior that does not exist is refused before any sampling.
+    analysis = _sampled_analysis(model, method, settings)
+    posterior = analysis.posterior
+    if posterior.problems:
+        message = f"The sampler failed its checks: {'; '.join(posterior.problems)}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def make_tree() -> DataTree:
+        observed = family.observed if family else handwritten.observed_values(analysis.model)
+        return build_tree(
+            analysis.model, posterior.draws, settings.chains, observed, analysis.sampled.stats
+        )
+
     description = family.describe() if family else {"Model": "a PyMC model"}
-    analysis_ = analysis or _DrawsOnly(posterior)
-    return Fitted(model, "nuts", settings.seed, description, posterior, analysis_, lambda: idata)
+    used = analysis.sampled.method
+    return Fitted(
+        model, family, used, settings.seed, description, posterior, exact or analysis, make_tree
+    )
 
 
 def exact_fit(
@@ -88,30 +98,35 @@ def exact_fit(
     """Wrap an exact posterior. Its independent draws are made only when they are asked for."""
 
     def make_tree() -> DataTree:
-        rng = np.random.default_rng(settings.seed)
-        draws = posterior.draw(rng, settings.draws * settings.chains)
+        draws = posterior.draw(settings.rng(), settings.draws * settings.chains)
         return build_tree(model, draws, settings.chains, family.observed)
 
-    return Fitted(model, "exact", settings.seed, family.describe(), posterior, analysis, make_tree)
+    return Fitted(
+        model, family, "exact", settings.seed, family.describe(), posterior, analysis, make_tree
+    )
 
 
-@dataclass(frozen=True, eq=False)
-class _DrawsOnly(Analysis):
-    sampled: Posterior
+def model_evidence(model: pm.Model, idata: DataTree | None, seed: int) -> Evidence:
+    """Find a model's evidence, starting from its posterior draws if there are any."""
+    family = family_of(model)
+    if isinstance(family, ExactFamily):
+        return ExactAnalysis(family).evidence
+    analysis = _sampled_analysis(model, "auto", Settings(seed=seed))
+    if idata is not None and model.free_RVs:
+        if not isinstance(idata, DataTree) or "posterior" not in idata.children:
+            raise InputError("idata must be what pm.sample returns, with its posterior group.")
+        _require_same_data(model, idata)
+        stats = idata.children.get("sample_stats", DataTree()).dataset
+        divergences = int(np.sum(stats.get("diverging", 0)))
+        chains = idata.posterior.sizes["chain"]
+        analysis.chains = given_chains(
+            analysis.samplers.density, draws_in(idata), chains, divergences
+        )
+    return analysis.evidence
 
-    @property
-    def posterior(self) -> Posterior:
-        return self.sampled
 
-    @property
-    def evidence(self) -> Evidence:
-        raise self._refusal()
-
-    def restrict(self, equalities: Region) -> Analysis:
-        raise self._refusal()
-
-    def prior_probability(self, inequalities: Region) -> Estimate:
-        raise self._refusal()
-
-    def _refusal(self) -> InputError:
-        return UndefinedBayesFactor("Evidence needs an unchanged model from a factory.")
+def _require_same_data(model: pm.Model, idata: DataTree) -> None:
+    stored = idata.children.get("observed_data", DataTree()).dataset
+    for name, values in handwritten.observed_values(model).items():
+        if name in stored and not np.array_equal(np.ravel(values), stored[name].values.ravel()):
+            raise InputError(f"idata was sampled with other values of {name!r} than the model has.")

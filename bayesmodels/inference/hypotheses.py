@@ -24,6 +24,8 @@ class Comparison:
     against: str
     method: str
     problems: tuple[str, ...] = ()
+    meaning: str = ""
+    """What the hypothesis that the user named says about the data, if the family can tell."""
 
 
 def probability(posterior: Posterior, region: Region, hypothesis: str) -> Estimate:
@@ -38,30 +40,33 @@ def probability(posterior: Posterior, region: Region, hypothesis: str) -> Estima
 
 def bayes_factor(analysis: Analysis, hypothesis: str, against: str | None) -> Comparison:
     """Compare a hypothesis with another, with its complement, or with the unrestricted model."""
-    region, name = analysis.region(hypothesis), hypothesis.strip()
-    if against is None and not len(region.equalities):
-        prior_odds = _odds(analysis.prior_probability, region)
-        if not np.isfinite(prior_odds.log) or prior_odds.side:
-            raise _impossible(f"{name!r}, or its complement,")
-        ratio = _odds(analysis.posterior.probability, region) / prior_odds
-        problems = analysis.posterior.problems
-        return Comparison(ratio, name, "its complement", "posterior over prior odds", problems)
+    if against is None and not analysis.named(hypothesis):
+        region = analysis.region(hypothesis)
+        if not len(region.equalities):
+            return _against_complement(analysis, region, hypothesis.strip())
 
-    model, share = _constrained(analysis, region, name)
-    other, other_share, other_name = analysis, Estimate(0.0), UNRESTRICTED
-    if against is not None:
-        other_region, other_name = analysis.region(against), against.strip()
-        other, other_share = _constrained(analysis, other_region, other_name)
-    if model is other:
-        method, problems = "posterior over prior probabilities", analysis.posterior.problems
+    model, share = _constrained(analysis, hypothesis)
+    other, other_share = (
+        _constrained(analysis, against) if against is not None else (analysis, Estimate(0.0))
+    )
+    name, other_name = hypothesis.strip(), UNRESTRICTED if against is None else against.strip()
+    if model is other and isinstance(model, Analysis):
+        method, problems = "posterior over prior probabilities", model.posterior.problems
         return Comparison(share / other_share, name, other_name, method, problems)
+    top, bottom = (side.evidence if isinstance(side, Analysis) else side for side in (model, other))
     names = repr(name), other_name if against is None else repr(other_name)
-    ratio = model.evidence.over(other.evidence, names) * share / other_share
+    ratio = top.over(bottom, names) * share / other_share
     if np.isnan(ratio.log):
         raise UndefinedBayesFactor("The data are impossible under both hypotheses.")
-    return Comparison(
-        ratio, name, other_name, *_method_and_problems(model.evidence, other.evidence)
-    )
+    return Comparison(ratio, name, other_name, *_method_and_problems(top, bottom))
+
+
+def _against_complement(analysis: Analysis, region: Region, name: str) -> Comparison:
+    prior_odds = _odds(analysis.prior_probability, region)
+    if not np.isfinite(prior_odds.log) or prior_odds.side:
+        raise _impossible(f"{name!r}, or its complement,")
+    ratio, problems = _odds(analysis.probability, region) / prior_odds, analysis.posterior.problems
+    return Comparison(ratio, name, "its complement", "posterior over prior odds", problems)
 
 
 def _method_and_problems(*evidences: Evidence) -> tuple[str, tuple[str, ...]]:
@@ -70,20 +75,24 @@ def _method_and_problems(*evidences: Evidence) -> tuple[str, tuple[str, ...]]:
     return " and ".join(methods), tuple(problems)
 
 
-def _constrained(analysis: Analysis, region: Region, name: str) -> tuple[Analysis, Estimate]:
+def _constrained(analysis: Analysis, hypothesis: str) -> tuple[Analysis | Evidence, Estimate]:
     """Return the model that the equalities name, and the inequalities' factor on its evidence.
 
     Truncating a prior to a region multiplies the evidence by the region's posterior probability
     over its prior probability.
     """
+    if named := analysis.named(hypothesis):
+        return named, Estimate(0.0)
+    region = analysis.region(hypothesis)
     inequalities = region.remainder()
     model = analysis.restrict(region.equalities) if len(region.equalities) else analysis
     if not len(inequalities):
         return model, Estimate(0.0)
+    inequalities = inequalities.relabelled(analysis.parameters.labels, model.parameters.labels)
     prior = model.prior_probability(inequalities)
     if prior.log == -np.inf or prior.side:
-        raise _impossible(repr(name))
-    return model, model.posterior.probability(inequalities) / prior
+        raise _impossible(repr(hypothesis))
+    return model, model.probability(inequalities) / prior
 
 
 def _impossible(subject: str) -> UndefinedBayesFactor:
@@ -96,8 +105,9 @@ def _impossible(subject: str) -> UndefinedBayesFactor:
 def _odds(measure: Callable[[Region], Estimate], region: Region) -> Estimate:
     """Return P / (1 − P), working from the smaller of the two so that neither rounds to 0."""
     inside = measure(region)
-    if inside.log < np.log(0.99):
-        return _from_probability(inside)
+    odds = _from_probability(inside)
+    if inside.log < np.log(0.5) or (inside.log < np.log(0.99) and odds.error < 1e-3):
+        return odds
     return _from_probability(Estimate.total(list(map(measure, region.complement())))).inverse()
 
 

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
+from bayesmodels.models.abilities import PredictsFromDraws
+from bayesmodels.models.family import Family
 from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws, Posterior
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.marginals import Atoms, Marginal
@@ -23,6 +26,8 @@ class SampledPosterior(Posterior):
     chains: int
     problems: tuple[str, ...] = ()
     has_atoms: bool = False
+    family: Family | None = None
+    seed: int = 0
 
     @cached_property
     def _matrix(self) -> np.ndarray:
@@ -39,6 +44,12 @@ class SampledPosterior(Posterior):
         table = dict(zip(SUMMARY_COLUMNS, values, strict=True))
         table |= full_diagnostics(columns.reshape(len(columns), self.chains, -1))
         return pd.DataFrame(table, index=self.parameters.labels)
+
+    def predict(self, new_data: Any, levels: np.ndarray, with_noise: bool) -> pd.DataFrame:
+        if not isinstance(self.family, PredictsFromDraws):
+            return super().predict(new_data, levels, with_noise)
+        rng = np.random.default_rng([self.seed, 7]) if with_noise else None
+        return self.family.predict(self.draws, new_data, levels, rng)
 
     def probability(self, region: Region) -> Estimate:
         inside = region.contains(self._matrix)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import or_
 
 import numpy as np
@@ -12,12 +12,18 @@ import pymc as pm
 from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.inference.analysis import Analysis
 from bayesmodels.inference.evidence import Evidence
-from bayesmodels.inference.fitting import Fitted, Settings, exact_fit
+from bayesmodels.inference.fitting import Fitted, exact_fit
+from bayesmodels.inference.refinement import Refined, refine, sample_average
+from bayesmodels.inference.trees import build_tree
+from bayesmodels.inputs.options import choice
 from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.terms import find_terms
+from bayesmodels.models.abilities import Search, Searchable, Submodels
 from bayesmodels.models.factory import build, family_of
-from bayesmodels.models.family import Family, Searchable, Submodels
-from bayesmodels.models.posterior import ExactPosterior
+from bayesmodels.models.family import Family
+from bayesmodels.models.posterior import ExactPosterior, Posterior
 from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.sampling.chains import Settings
 from bayesmodels.search.enumeration import Enumeration, enumerate_models, models_to_average
 from bayesmodels.search.space import TermSpace
 
@@ -52,23 +58,40 @@ class Selected:
         """Tabulate the most probable models."""
         top, smallest, space = self.walk.top, self.walk.smallest, self.space
         bits = {term: 1 << j for j, term in enumerate(space.free)}
-        names = [(term.name, bits.get(term, 0)) for term in space.terms]
+        terms = [(term.name, bits.get(term, 0)) for term in space.terms]
         labels = [
-            " + ".join([name for name, bit in names if mask & bit == bit]) or "1"
+            " + ".join([name for name, bit in terms if mask & bit == bit]) or "1"
             for mask in top.masks.tolist()
         ]
         log_prior = space.log_prior[np.bitwise_count(top.masks)]
+        names = self.submodels.names(top.masks) or {"model": labels}
         table = {
-            "model": labels,
+            "model": names["model"],
             "log_bf": top.log_scores - smallest.log_scores,
             "error": np.where(top.masks == 0, 0.0, np.hypot(top.errors, smallest.errors)),
             "probability": np.exp(top.log_scores + log_prior - self.walk.log_total),
         }
-        return pd.DataFrame(table)
+        return pd.DataFrame(table | names)
+
+    @cached_property
+    def error(self) -> float:
+        """The largest standard error of any probability.
+
+        Sampled models err independently. Those that were only screened may all err together.
+        """
+        top = self.walk.top
+        log_prior = self.space.log_prior[np.bitwise_count(top.masks)]
+        errors = np.exp(top.log_scores + log_prior - self.walk.log_total) * top.errors
+        sampled = self.submodels.sampled if isinstance(self.submodels, Refined) else top.masks
+        is_sampled = np.isin(top.masks, sampled)
+        return float(np.hypot(np.linalg.norm(errors[is_sampled]), errors[~is_sampled].sum()))
 
     def submodel(self, mask: int) -> pm.Model:
         """Build one of the models."""
-        return build(self.submodels.family(mask))
+        family = self.submodels.family(mask)
+        if not len(family.parameters):
+            raise InputError("That model has no parameters, so there is nothing to fit.")
+        return build(family)
 
     def median_mask(self) -> int:
         """Return the model of the terms that are more likely in than out, with their parents."""
@@ -78,16 +101,32 @@ class Selected:
     def average(self, settings: Settings) -> Fitted:
         """Mix the posteriors of all the models."""
         rng = np.random.default_rng([settings.seed, 1])
-        *chosen, error = models_to_average(self.space, self.submodels.scores(), self.walk, rng)
-        analysis = _Average(self, self.submodels.average(*chosen))
-        fitted = exact_fit(self.model, self.family, analysis, analysis.posterior, settings)
+        masks, probabilities, error = models_to_average(
+            self.space, self.submodels.scores(), self.walk, rng
+        )
+        mixture, family = self.submodels.average(masks, probabilities, settings), self.family
+        if isinstance(mixture, ExactPosterior):
+            fitted = exact_fit(self.model, family, _Average(self, mixture), mixture, settings)
+        else:
+            fitted, error = self._sampled_average(masks, probabilities, settings), 0.0
         weights = "BIC" if self.score == "bic" else "evidence"
         lines = {"Average": f"over {self.walk.count:,} submodels, weighted by {weights}"}
         return replace(fitted, description=fitted.description | lines, relative_error=error)
 
+    def _sampled_average(
+        self, masks: np.ndarray, probabilities: np.ndarray, settings: Settings
+    ) -> Fitted:
+        family = self.family
+        posterior, method = sample_average(family, self.submodels, masks, probabilities, settings)
+        tree = partial(build_tree, self.model, posterior.draws, settings.chains, family.observed)
+        analysis = _Average(self, posterior)
+        return Fitted(
+            self.model, family, method, settings.seed, family.describe(), posterior, analysis, tree
+        )
+
 
 def search_terms(
-    model: pm.Model, keep: str | Iterable[str], prior: object, score: str, seed: int
+    model: pm.Model, keep: str | Iterable[str], prior: object, score: str, method: str, seed: int
 ) -> Selected:
     """Score every submodel."""
     family = family_of(model)
@@ -96,8 +135,12 @@ def search_terms(
             "select needs an unchanged model from a factory that has terms, such as "
             "bm.regression. To rank other models, use bm.compare."
         )
-    space = TermSpace.of(family.terms, keep, prior)
-    submodels = family.submodels(space, score)
+    kept = find_terms(keep, family.terms) + find_terms(family.required_terms, family.terms)
+    space = TermSpace.of(family.terms, kept, family.model_prior if prior is None else prior)
+    choice(method, "method", ("auto", "enumerate", *family.search_methods))
+    submodels = family.submodels(Search(space, score, method, seed))
+    if submodels.is_screened:
+        submodels = refine(submodels, space, seed)
     walk = enumerate_models(space, submodels.scores(), not submodels.exclusion)
     return Selected(model, family, space, submodels, walk, score, seed)
 
@@ -105,10 +148,10 @@ def search_terms(
 @dataclass(frozen=True, eq=False)
 class _Average(Analysis):
     selected: Selected
-    mixture: ExactPosterior
+    mixture: Posterior
 
     @property
-    def posterior(self) -> ExactPosterior:
+    def posterior(self) -> Posterior:
         return self.mixture
 
     @cached_property

@@ -1,6 +1,6 @@
 """ArviZ trees: built from draws, and extended with the groups that checks need."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,11 @@ from bayesmodels.models.posterior import Draws
 
 
 def build_tree(
-    model: pm.Model, draws: Draws, chains: int, observed: Mapping[str, np.ndarray]
+    model: pm.Model,
+    draws: Draws,
+    chains: int,
+    observed: Mapping[str, np.ndarray],
+    stats: Draws | None = None,
 ) -> DataTree:
     """Label draws, which lie chain after chain along their first axis, as ``pm.sample`` does."""
     by_chain = {name: a.reshape(chains, -1, *a.shape[1:]) for name, a in draws.items()}
@@ -24,6 +28,8 @@ def build_tree(
         "posterior": _labelled(model, by_chain, ("chain", "draw")),
         "observed_data": _labelled(model, data, ()),
     }
+    if stats:
+        groups["sample_stats"] = _labelled(model, stats, ("chain", "draw"))
     if constants := _constant_data(model):
         groups["constant_data"] = _labelled(model, constants, ())
     return DataTree.from_dict(groups)
@@ -40,31 +46,37 @@ def _constant_data(model: pm.Model) -> Draws:
     return {name: np.broadcast_to(array, array.shape) for name, array in values.items()}
 
 
+def _coordinates(
+    model: pm.Model, name: str, shape: tuple[int, ...]
+) -> dict[str, Sequence[Hashable]]:
+    """Name and label the dimensions of a variable, as PyMC does."""
+    named = [*model.named_vars_to_dims.get(name, ()), *[None] * len(shape)]
+    dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(named[: len(shape)])]
+    return {dim: model.coords.get(dim) or range(n) for dim, n in zip(dims, shape, strict=True)}
+
+
 def _labelled(model: pm.Model, arrays: Draws, leading: tuple[str, ...]) -> Dataset:
-    variables, coords = {}, {}
+    variables = {}
+    coords: dict[str, Sequence[Hashable]] = {}
     for name, values in arrays.items():
-        named = [*leading, *model.named_vars_to_dims.get(name, ())]
-        named += [None] * (values.ndim - len(named))
-        dims = [dim or f"{name}_dim_{axis - len(leading)}" for axis, dim in enumerate(named)]
-        variables[name] = dims, values
-        for dim, length in zip(dims, values.shape, strict=True):
-            labels = model.coords.get(dim)
-            coords[dim] = (
-                np.arange(length)
-                if labels is None
-                else pd.Index(labels, tupleize_cols=False).to_numpy()
-            )
-    return Dataset(variables, coords, attrs={"inference_library": "bayesmodels"})
+        sampled = dict(zip(leading, map(range, values.shape), strict=False))
+        own = {**sampled, **_coordinates(model, name, values.shape[len(leading) :])}
+        variables[name], coords = (list(own), values), coords | own
+    indexes = {
+        dim: pd.Index(labels, tupleize_cols=False).to_numpy() for dim, labels in coords.items()
+    }
+    return Dataset(variables, indexes, attrs={"inference_library": "bayesmodels"})
 
 
-def parameters_of(posterior: Dataset) -> Parameters:
-    """Read the variables and their coordinates off a posterior group."""
-    return Parameters(
-        {
-            str(name): {str(dim): posterior[dim].values.tolist() for dim in values.dims[2:]}
-            for name, values in posterior.data_vars.items()
-        }
-    )
+def parameters_of(model: pm.Model, draws: Draws) -> Parameters:
+    """Label the variables of a hand-written model."""
+    return Parameters({name: _coordinates(model, name, a.shape[1:]) for name, a in draws.items()})
+
+
+def draws_in(idata: DataTree) -> Draws:
+    """Take the draws out of a tree, chain after chain."""
+    variables = idata.posterior.dataset.transpose("chain", "draw", ...).data_vars
+    return {str(name): a.values.reshape(-1, *a.shape[2:]) for name, a in variables.items()}
 
 
 def add_predictive_groups(idata: DataTree, model: pm.Model, seed: int) -> None:

@@ -140,6 +140,14 @@ def read_design(
     )
 
 
+def predictors_in(
+    formula: str, columns: Collection[str], hidden: Collection[str] = ()
+) -> list[str]:
+    """List the columns that the right side of a formula uses."""
+    terms = _parse(formula, columns, hidden).rhs
+    return _used_columns([factor for term in terms for factor in term.factors], columns)
+
+
 def read_extra(given: Any, name: str, frame: pd.DataFrame) -> pd.Series:
     """Read an argument that names a column, or holds a number for each row or for all."""
     if isinstance(given, str):
@@ -254,7 +262,10 @@ def _matrix(arrays: list[np.ndarray]) -> np.ndarray:
 def _response(left: Any, terms: Any, index: pd.Index) -> pd.Series:
     name = str(terms[0])
     if left.model_spec.factor_contrasts or left.shape[1] != 1:
-        raise InputError(f"The response {name!r} must be one column of numbers, not a factor.")
+        raise InputError(
+            f"The response {name!r} must be one column of numbers, not a factor. For a yes-or-no "
+            f"response, name the event, as in \"I({name} == 'yes') ~ x\"."
+        )
     values = _matrix(_arrays(left))
     _require_finite(values, [name], index)
     return pd.Series(values[:, 0], index=index, name=name, copy=False)

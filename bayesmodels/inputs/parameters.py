@@ -69,6 +69,13 @@ class Parameters:
         """Return the weights that pick out a single element."""
         return np.eye(1, len(self), self.position(name))[0]
 
+    def unflatten(self, matrix: np.ndarray) -> dict[str, np.ndarray]:
+        """Undo `flatten`."""
+        return {
+            name: matrix[:, self.names[name]].reshape(len(matrix), *map(len, dims.values()))
+            for name, dims in self.variables.items()
+        }
+
     def flatten(self, draws: Mapping[str, np.ndarray]) -> np.ndarray:
         """Put draws, which have one leading axis, side by side in the order of the labels."""
         columns = [draws[name].reshape(len(draws[name]), -1) for name in self.variables]

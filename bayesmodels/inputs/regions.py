@@ -1,6 +1,6 @@
 """Regions of parameter space that are cut out by linear constraints."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -139,6 +139,15 @@ class Region:
     def leading(self, count: int) -> "Region":
         """Drop the parameters after the first ``count``, which no constraint may mention."""
         return replace(self, rows=self.rows[:, :count])
+
+    def relabelled(self, old: Sequence[str], new: Sequence[str]) -> "Region":
+        """Restate the region for a model that has other parameters, but all those it mentions."""
+        places, rows = {label: j for j, label in enumerate(new)}, np.zeros((len(self), len(new)))
+        for j in self.involved:
+            if old[j] not in places:
+                raise InputError(f"The model that the equalities name has no {old[j]}.")
+            rows[:, places[old[j]]] = self.rows[:, j]
+        return Region.of(zip(rows, self.intervals, strict=True), len(new))
 
     def substitute(self, offset: np.ndarray, basis: np.ndarray) -> "Region":
         """Restate the region in z, where x = offset + basis @ z."""

@@ -1,55 +1,18 @@
-"""The PyMC distributions and the transform that the factories need and PyMC lacks."""
+"""The PyMC distributions that the factories need and PyMC lacks."""
 
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.continuous import BoundedContinuous, PositiveContinuous
-from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import Continuous
 from pymc.distributions.shape_utils import rv_size_is_none
 from pymc.distributions.transforms import Interval, _default_transform
 from pymc.logprob.transforms import Transform
-from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from bayesmodels.errors import InputError
-from bayesmodels.models.factory import setting
-
-type Tensor = TensorVariable
-
-
-class Whitened(Transform):
-    """Lets samplers work on z, where x = centre + spread · z and z is near a unit normal.
-
-    It makes them indifferent to the units of the data and to correlated columns. ``spread`` is
-    a number or a matrix.
-    """
-
-    name = "whitened"
-
-    def __init__(self, centre: np.ndarray | float, spread: np.ndarray | float) -> None:
-        self.ndim_supp = np.ndim(spread) // 2
-        root = np.linalg.inv(np.atleast_2d(spread)).reshape(np.shape(spread))
-        self.centre, self.spread, self.root = setting(centre), setting(spread), setting(root)
-        self.log_volume = setting(np.linalg.slogdet(np.atleast_2d(spread)).logabsdet)
-
-    def _apply(self, matrix: Tensor, vector: Tensor) -> Tensor:
-        return row_products(matrix, vector) if self.ndim_supp else matrix * vector
-
-    def forward(self, value: Tensor, *inputs: Any) -> Tensor:
-        return self._apply(self.root, value - self.centre)
-
-    def backward(self, value: Tensor, *inputs: Any) -> Tensor:
-        return self.centre + self._apply(self.spread, value)
-
-    def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
-        return self.log_volume + pt.zeros_like(value[..., 0] if self.ndim_supp else value)
-
-
-def row_products(matrix: Tensor, vector: Tensor) -> Tensor:
-    """Multiply vectors, which may have leading axes, by one matrix."""
-    return pt.dot(vector, matrix.T) if matrix.ndim == 2 else pt.matvec(matrix, vector)
+from bayesmodels.models.transforms import Tensor, row_products
 
 
 def _filled(point: Tensor, size: Tensor) -> Tensor:
@@ -231,24 +194,24 @@ class LinearNormalRV(RandomVariable):
     """See `LinearNormal`."""
 
     name = "linear_normal"
-    signature = "(k),(k,k),(k),(),(k)->(k)"
+    signature = "(k),(k,k),(),(k)->(k)"
     dtype = "floatX"
     _print_name = ("LinearNormal", "\\operatorname{LinearNormal}")
 
     @classmethod
     def rng_fn(cls, rng: np.random.Generator, *args: Any) -> np.ndarray:
-        mean, root, proper, scale, _, size = args
-        if not proper.all():
+        mean, root, scale, _, size = args
+        if not root.any(axis=-1).all():
             raise _no_draws()
         z = rng.standard_normal((*(scale.shape if size is None else size), mean.shape[-1]))
         return mean + scale[..., None] * np.matvec(np.linalg.inv(root), z)
 
 
 class LinearNormal(Continuous):
-    """A vector for which each element of root · (x − mean) is N(0, scale²), or else flat.
+    """A vector for which each element of root · (x − mean) is N(0, scale²).
 
-    ``root`` is triangular, so no factorisation enters the graph. ``proper`` is 0 for the flat
-    elements, whose diagonal entries in ``root`` are 1. Samplers start at ``start``.
+    ``root`` is triangular, so no factorisation enters the graph. A row of zeros in it leaves that
+    element of x flat. Samplers start at ``start``.
     """
 
     rv_op = LinearNormalRV()
@@ -260,11 +223,8 @@ class LinearNormal(Continuous):
     def support_point(rv: Tensor, size: Tensor, *parameters: Tensor) -> Tensor:
         return parameters[-1]
 
-    def logp(
-        value: Tensor, mean: Tensor, root: Tensor, proper: Tensor, scale: Tensor, start: Tensor
-    ) -> Tensor:
-        squares, log_volume = _quadratic_form(value - mean, root, proper)
-        count = proper.sum(axis=-1)
+    def logp(value: Tensor, mean: Tensor, root: Tensor, scale: Tensor, start: Tensor) -> Tensor:
+        squares, log_volume, count = _quadratic_form(value - mean, root)
         return log_volume - squares / (2 * scale**2) - count * pt.log(np.sqrt(2 * np.pi) * scale)
 
 
@@ -296,17 +256,45 @@ class ScaleMixedNormal(Continuous):
         log_weights: Tensor,
         start: Tensor,
     ) -> Tensor:
-        squares, log_volume = _quadratic_form(value, root, 1.0)
+        squares, log_volume, count = _quadratic_form(value, root)
         log_variance = log_g + 2 * pt.log(scale)[..., None]
-        terms = value.shape[-1] * (np.log(2 * np.pi) + log_variance)
+        terms = count[..., None] * (np.log(2 * np.pi) + log_variance)
         terms += squares[..., None] * pt.exp(-log_variance)
         return log_volume + pt.logsumexp(log_weights - terms / 2, axis=-1)
 
 
-def _quadratic_form(gap: Tensor, root: Tensor, proper: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the sum of squares of the proper elements of root · gap, and log |det root|."""
-    diagonal = pt.abs(pt.diagonal(root, axis1=-2, axis2=-1))
-    log_volume = check_parameters(
-        pt.log(diagonal).sum(axis=-1), diagonal > 0, msg="the columns are linearly independent"
-    )
-    return (proper * row_products(root, gap) ** 2).sum(axis=-1), log_volume
+class PowerLawRV(ImproperRV):
+    """See `PowerLaw`."""
+
+    name = "power_law"
+    signature = "(k,k),(k)->(k)"
+    _print_name = ("PowerLaw", "\\operatorname{PowerLaw}")
+
+
+class PowerLaw(Continuous):
+    """|det root| Γ(a) π^(−k/2) ‖root · x‖^(−2a), with a = (2k − 1)/4, in k dimensions.
+
+    Up to a constant, it mixes N(0, t (root′ root)⁻¹) over the improper weight t^(−3/4).
+    """
+
+    rv_op = PowerLawRV()
+
+    @classmethod
+    def dist(cls, root: Tensor, start: Tensor, **kwargs: Any) -> Tensor:
+        return super().dist([root, start], **kwargs)
+
+    def support_point(rv: Tensor, size: Tensor, root: Tensor, start: Tensor) -> Tensor:
+        return start
+
+    def logp(value: Tensor, root: Tensor, start: Tensor) -> Tensor:
+        squares, log_volume, count = _quadratic_form(value, root)
+        power = (2 * count - 1) / 4
+        return log_volume + pt.gammaln(power) - count / 2 * np.log(np.pi) - power * pt.log(squares)
+
+
+def _quadratic_form(gap: Tensor, root: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return ‖root · gap‖², and the log determinant and the number of the rows that are not 0."""
+    proper = pt.any(pt.neq(root, 0), axis=-1)
+    diagonal = pt.switch(proper, pt.abs(pt.diagonal(root, axis1=-2, axis2=-1)), 1)
+    squares = (row_products(root, gap) ** 2).sum(axis=-1)
+    return squares, pt.log(diagonal).sum(axis=-1), proper.sum(axis=-1).astype(float)

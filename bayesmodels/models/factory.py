@@ -1,23 +1,26 @@
 """The PyMC model that a factory returns, which remembers its family until it is changed."""
 
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
 import pytensor
-import pytensor.tensor as pt
 from pymc.model.core import BaseModel
 from pytensor.tensor import TensorVariable
 
 from bayesmodels.errors import InputError
 from bayesmodels.models.family import Family
 
+if TYPE_CHECKING:
+    from bayesmodels.models.recipes import Recipe
+
 
 class FactoryModel(pm.Model):
     """A plain PyMC model that also carries the description it was built from."""
 
     family: Family
+    recipe: "Recipe | None" = None
     _built: list[Any]
 
     def _contents(self) -> list[Any]:
@@ -73,10 +76,3 @@ def data(model: pm.Model, name: str, values: np.ndarray, dims: Any = None) -> Te
     variable = pytensor.shared(values, name=name, borrow=True)
     model.register_data_var(variable, dims=dims)
     return variable
-
-
-def setting(value: Any) -> TensorVariable:
-    """Make a constant that compiled code takes as an argument, and so serves any value of."""
-    constant = pt.constant(np.array(value, dtype=float, order="C"))
-    constant.tag.is_setting = True
-    return constant

@@ -1,22 +1,16 @@
-"""How a family describes itself, and the optional abilities that the verbs look for."""
+"""How a family describes itself. What else it may offer is in `abilities`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Self
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
-from bayesmodels.inputs.terms import Term
 from bayesmodels.models.posterior import ExactPosterior
 from bayesmodels.models.provenance import Improper, Observations
 from bayesmodels.numerics.logspace import Estimate
-from bayesmodels.search.enumeration import Scored
-from bayesmodels.search.space import TermSpace
 
 
 class Family(ABC):
@@ -52,7 +46,7 @@ class Family(ABC):
 
     @abstractmethod
     def restrict(self, equalities: Region) -> Self:
-        """Return the smaller model that equalities name. It keeps this one's parameter labels."""
+        """Return the smaller model that equalities name. What they leave free keeps its label."""
 
     @abstractmethod
     def prior_probability(self, inequalities: Region) -> Estimate:
@@ -61,6 +55,19 @@ class Family(ABC):
     def restate(self, region: Region) -> Region:
         """Put a region in the terms that the prior and the posterior answer best."""
         return region
+
+    def meaning(self, region: Region) -> str:
+        """Say in words what a hypothesis claims, if there is more to say than its text."""
+        return ""
+
+    @property
+    def has_walls(self) -> bool:
+        """Whether the likelihood drops to zero at edges that lie inside the prior's support."""
+        return False
+
+    def truncated_prior(self) -> "Family | None":
+        """Return the model with its walls but no data, if the prior within them has finite mass."""
+        return None
 
 
 class ExactFamily(Family):
@@ -73,58 +80,3 @@ class ExactFamily(Family):
     @property
     @abstractmethod
     def log_evidence(self) -> float: ...
-
-
-@dataclass(frozen=True, eq=False)
-class Estimates:
-    """A frequentist answer."""
-
-    method: str
-    table: pd.DataFrame
-    log_likelihood: float
-    test: "Test | None" = None
-    details: dict[str, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Test:
-    """A significance test."""
-
-    name: str
-    p_value: float
-    statistic: float | None = None
-    df: tuple[float, ...] = ()
-
-
-@runtime_checkable
-class Frequentist(Protocol):
-    """A family that has a classical analysis."""
-
-    def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates: ...
-
-
-class Submodels(Protocol):
-    """The models made of some of a family's terms."""
-
-    @property
-    def exclusion(self) -> str:
-        """Which models of the space are left out, if any are."""
-
-    def scores(self) -> Iterator[Scored]:
-        """Yield every allowed model with its log evidence, or with −BIC/2."""
-
-    def family(self, mask: int) -> Family:
-        """Return one submodel."""
-
-    def average(self, masks: np.ndarray, probabilities: np.ndarray) -> ExactPosterior:
-        """Mix the posteriors of some submodels, under the labels of the full model."""
-
-
-@runtime_checkable
-class Searchable(Protocol):
-    """A family whose terms can be selected."""
-
-    @property
-    def terms(self) -> Sequence[Term]: ...
-
-    def submodels(self, space: TermSpace, score: str) -> Submodels: ...

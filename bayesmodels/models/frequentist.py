@@ -9,7 +9,7 @@ from scipy import special
 
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.regions import Interval, Region
-from bayesmodels.models.family import Test
+from bayesmodels.models.abilities import Test
 
 
 def estimate_table(

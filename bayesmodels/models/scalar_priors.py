@@ -14,7 +14,6 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import Interval, _default_transform
 from pymc.printing import str_for_dist
 from pymc.pytensorf import rvs_in_graph
-from pytensor.compile.mode import Mode
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorConstant, TensorVariable
 from pytensor.tensor.random.basic import BetaRV
@@ -22,16 +21,15 @@ from scipy import special
 
 from bayesmodels import priors
 from bayesmodels.errors import InputError
-from bayesmodels.models.distributions import FlatNear, PiecewiseLinear, Whitened
-from bayesmodels.models.factory import setting
+from bayesmodels.models.distributions import FlatNear, PiecewiseLinear
+from bayesmodels.models.transforms import Whitened
 from bayesmodels.numerics.axes import Axis
 from bayesmodels.numerics.logspace import log_of
 from bayesmodels.numerics.marginals import Atoms, BetaMarginal, Density, LogFunction
 from bayesmodels.numerics.orderings import Factor
 from bayesmodels.numerics.student import StudentMixture, student_log_pdf
-
-INTERPRETED = Mode(linker="py", optimizer=None)
-"""Evaluates a small graph with NumPy, which is quicker than compiling it."""
+from bayesmodels.sampling.graphs import interpret
+from bayesmodels.sampling.structure import setting
 
 
 class ScalarPrior(ABC):
@@ -198,11 +196,11 @@ class PymcPrior(ScalarPrior):
     def __init__(self, dist: TensorVariable, label: str, support: Any = None) -> None:
         self.dist, self.label = dist, label
         x = pt.dvector()
-        self._logp = pm.compile([x], pm.logp(dist, x), mode=INTERPRETED)
+        self._logp = interpret([x], [pm.logp(dist, x)])
         self.support = support or _support(dist)
 
     def log_pdf(self, x: np.ndarray) -> np.ndarray:
-        return self._logp(x)
+        return self._logp(x)[0]
 
     @cached_property
     def hints(self) -> np.ndarray:
@@ -231,8 +229,7 @@ def _is_random(variable: Any) -> bool:
 
 
 def _evaluate(expression: TensorVariable) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return pm.compile([], expression, mode=INTERPRETED)()
+    return interpret([], [expression])()[0]
 
 
 def _support(dist: TensorVariable) -> tuple[float, float]:

@@ -65,6 +65,11 @@ class BayesFactor(Displayed):
         return self._comparison.against
 
     @property
+    def meaning(self) -> str:
+        """What the hypothesis that was named says about a table, in words; else empty."""
+        return self._comparison.meaning
+
+    @property
     def method(self) -> str:
         """How it was computed."""
         return self._comparison.method
@@ -104,4 +109,6 @@ class BayesFactor(Displayed):
             f"Bayes factor for {self.hypothesis} against {self.against}: "
             f"{relation}{from_log(self.log)} (log {self.log:.4f}{accuracy})"
         )
+        if self.meaning:
+            yield f"The constraint says that {self.meaning}."
         yield from (f"Warning: {problem}." for problem in self.problems)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from bayesmodels.models.family import Estimates
+from bayesmodels.models.abilities import Estimates
 from bayesmodels.results.display import Block, Displayed
 
 
@@ -22,7 +22,7 @@ class Classical(Displayed):
     df : tuple of float
         The statistic's degrees of freedom.
     details : dict
-        Further figures of the family, such as ``r_squared``.
+        Further figures of the family, such as ``r_squared`` or ``deviance``.
 
     Examples
     --------

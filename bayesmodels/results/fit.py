@@ -1,7 +1,8 @@
 """The fitted model as a result."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial, update_wrapper
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,15 @@ import pandas as pd
 import pymc as pm
 from xarray import DataTree
 
+from bayesmodels.errors import InputError
 from bayesmodels.inference import hypotheses
 from bayesmodels.inference.evidence import Evidence
 from bayesmodels.inference.fitting import Fitted
-from bayesmodels.inference.trees import add_predictive_groups
-from bayesmodels.inputs.options import choice, interval_ends
+from bayesmodels.inference.sampled import SampledPosterior
+from bayesmodels.inference.trees import add_predictive_groups, draws_in
+from bayesmodels.inputs.options import choice, interval_ends, whole_number
+from bayesmodels.models.abilities import Forecasts, Searchable
+from bayesmodels.models.posterior import Draws
 from bayesmodels.results.bayes_factor import BayesFactor
 from bayesmodels.results.display import Block, Displayed
 
@@ -185,7 +190,41 @@ class Fit(Displayed):
         >>> round(bm.fit(bm.proportion(8, 10)).bayes_factor("p > 0.6").value, 4)
         11.1139
         """
-        return BayesFactor(hypotheses.bayes_factor(self._fitted.analysis, hypothesis, against))
+        analysis, family = self._fitted.analysis, self._fitted.family
+        comparison = hypotheses.bayes_factor(analysis, hypothesis, against)
+        if family and not analysis.named(hypothesis):
+            comparison = replace(comparison, meaning=family.meaning(analysis.region(hypothesis)))
+        return BayesFactor(comparison)
+
+    def interactions(self) -> pd.DataFrame:
+        """Test each interaction, together with any higher ones that contain it.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By term: ``log_bf`` for having it, its ``error``, and, for a table, what its absence
+            would mean (``without``).
+
+        Examples
+        --------
+        >>> students = bm.datasets.load("hair_eye_color")
+        >>> fit = bm.fit(bm.loglinear("count ~ (hair + eye + sex)**2", students), seed=1)
+        >>> (fit.interactions().log_bf > 0).to_dict()
+        {'hair:eye': True, 'hair:sex': False, 'eye:sex': False}
+        """
+        family, labels = self._fitted.family, self._fitted.posterior.parameters.labels
+        if not isinstance(family, Searchable):
+            raise InputError("Only an unchanged model with a formula has interactions.")
+        rows = {}
+        for term in family.terms:
+            if len(term.factors) > 1 and term.name not in family.required_terms:
+                columns = (
+                    j for t in family.terms if t == term or t.contains(term) for j in t.columns
+                )
+                factor = self.bayes_factor(", ".join(f"{labels[j]} = 0" for j in columns))
+                rows[term.name] = -factor.log, factor.error, factor.meaning
+        table = pd.DataFrame(list(rows.values()), list(rows), ["log_bf", "error", "without"])
+        return table.rename_axis("term")
 
     def predict(
         self, new_data: Any = None, prob: float = 0.95, kind: str = "observation"
@@ -217,6 +256,47 @@ class Fit(Displayed):
         """
         with_noise = choice(kind, "kind", ("observation", "mean")) == "observation"
         return self._fitted.analysis.posterior.predict(new_data, interval_ends(prob), with_noise)
+
+    def forecast(self, steps: int, prob: float = 0.95, **future: Any) -> pd.DataFrame:
+        """Forecast a series, with the uncertainty of its parameters.
+
+        Parameters
+        ----------
+        steps : int
+            How far ahead.
+        prob : float
+            The probability of the equal-tailed interval.
+        **future
+            What the family needs to know of the future, such as ``exog``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``mean``, ``sd``, ``lower`` and ``upper``, on the series' index, continued.
+        """
+        family, rng = self._fitted.family, np.random.default_rng([self.seed, 12])
+        if not isinstance(family, Forecasts):
+            raise InputError("Only a model of a series has a future to forecast. Use predict.")
+        steps, levels = whole_number(steps, "steps"), interval_ends(prob)
+        return family.forecast(self._draws, steps, levels, rng, **future)
+
+    @cached_property
+    def _draws(self) -> Draws:
+        posterior = self._fitted.posterior
+        return posterior.draws if isinstance(posterior, SampledPosterior) else draws_in(self.idata)
+
+    def _family_methods(self) -> list[str]:
+        kind = type(self._fitted.family)
+        return [name for name in dir(kind) if hasattr(getattr(kind, name, None), "is_fit_method")]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._family_methods():
+            raise AttributeError(f"This fit has no attribute {name!r}.")
+        method = getattr(self._fitted.family, name)
+        return update_wrapper(partial(method, self._draws), method)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._family_methods()]
 
     def _blocks(self) -> Iterator[Block]:
         yield self._fitted.description | {"Method": self.method}

@@ -6,11 +6,12 @@ from functools import cached_property
 import pandas as pd
 import pymc as pm
 
-from bayesmodels.inference.fitting import Settings
+from bayesmodels.inference.refinement import Refined
 from bayesmodels.inference.selection import Selected
 from bayesmodels.inputs.options import whole_number
 from bayesmodels.results.display import Block, Displayed
 from bayesmodels.results.fit import Fit
+from bayesmodels.sampling.chains import Settings
 
 
 class Selection(Displayed):
@@ -48,6 +49,11 @@ class Selection(Displayed):
     def count(self) -> int:
         """The number of models scored."""
         return self._selected.walk.count
+
+    @property
+    def error(self) -> float:
+        """The largest standard error of a probability: 0 if the scores are exact."""
+        return self._selected.error
 
     def best(self) -> pm.Model:
         """Return the most probable model.
@@ -97,5 +103,10 @@ class Selection(Displayed):
         yield selected.family.describe() | {"Search": search}
         if selected.submodels.exclusion:
             yield selected.submodels.exclusion
+        if isinstance(refined := selected.submodels, Refined):
+            yield f"The evidence was sampled for {len(refined.sampled)} models, and screened for all."
+        if self.error > 1e-6:
+            yield f"Probabilities have a standard error of at most {self.error:.1g}."
+        yield from (f"Warning: {problem}." for problem in selected.submodels.problems)
         yield self.inclusion
         yield self.models.head(5)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from bayesmodels.errors import InputError
-from bayesmodels.inputs.terms import Term, find_terms
+from bayesmodels.inputs.terms import Term
 from bayesmodels.priors import Bernoulli, BetaBinomial
 
 type ModelPrior = BetaBinomial | Bernoulli
@@ -26,11 +26,11 @@ class TermSpace:
     prior: ModelPrior
 
     @classmethod
-    def of(cls, terms: Sequence[Term], keep: str | Iterable[str], prior: object) -> "TermSpace":
+    def of(cls, terms: Sequence[Term], kept: Iterable[Term], prior: object) -> "TermSpace":
         """Force in the terms to keep, with those beneath them."""
         if not isinstance(prior, BetaBinomial | Bernoulli):
             raise InputError(f"model_prior must be BetaBinomial or Bernoulli, not {prior!r}.")
-        kept = find_terms(keep, terms)
+        kept = list(kept)
         forced = {term for term in terms if any(k == term or k.contains(term) for k in kept)}
         return cls(tuple(terms), frozenset(forced), prior)
 
@@ -68,11 +68,24 @@ class TermSpace:
                 f"this model has {len(self.free)}. Drop some, or force them in with keep=."
             )
 
+    def require_few_models(self, most: int) -> None:
+        """Refuse a space of more models than can be fitted one by one."""
+        self.require_at_most(62)
+        if len(self._list(most)) > most:
+            raise InputError(
+                f"select fits every submodel of this family, and can take at most {most:,}. "
+                "Drop some terms, or force them in with keep=."
+            )
+
+    def _list(self, most: float = np.inf) -> np.ndarray:
+        """List the allowed models, stopping once there are more than ``most``."""
+        masks = np.zeros(1, dtype=np.int64)
+        for j, parents in enumerate(self.parents):
+            if len(masks) <= most:
+                masks = np.append(masks, masks[masks & parents == parents] | 1 << j)
+        return masks
+
     def masks(self, batch: int = 2**12) -> Iterator[np.ndarray]:
         """Yield every allowed model, in batches."""
-        for start in range(0, 2 ** len(self.free), batch):
-            masks = np.arange(start, min(start + batch, 2 ** len(self.free)))
-            for j, parents in enumerate(self.parents):
-                masks = masks[(masks >> j & 1 == 0) | (masks & parents == parents)]
-            if len(masks):
-                yield masks
+        masks = self._list()
+        return (masks[start : start + batch] for start in range(0, len(masks), batch))

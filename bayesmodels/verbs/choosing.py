@@ -128,6 +128,4 @@ def select(
     'Ineq'
     """
     choice(score, "score", ("evidence", "bic"))
-    choice(method, "method", ("auto", "enumerate"))
-    prior = BetaBinomial() if model_prior is None else model_prior
-    return Selection(search_terms(model, keep, prior, score, seed_value(seed)))
+    return Selection(search_terms(model, keep, model_prior, score, method, seed_value(seed)))

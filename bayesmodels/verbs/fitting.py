@@ -1,5 +1,6 @@
 """The verbs that analyse one model."""
 
+from dataclasses import replace
 from typing import Any
 
 import pymc as pm
@@ -7,13 +8,14 @@ from xarray import DataTree
 
 from bayesmodels.errors import InputError
 from bayesmodels.inference.evidence import Evidence
-from bayesmodels.inference.fitting import METHODS, Settings, fit_model
-from bayesmodels.inputs.hypotheses import parse_hypothesis
+from bayesmodels.inference.fitting import METHODS, fit_model, model_evidence
+from bayesmodels.inputs.hypotheses import is_independence, parse_hypothesis
 from bayesmodels.inputs.options import Seed, choice, interval_ends, seed_value, whole_number
+from bayesmodels.models.abilities import Frequentist, KnowsIndependence
 from bayesmodels.models.factory import family_of
-from bayesmodels.models.family import Frequentist
 from bayesmodels.results.classical import Classical
 from bayesmodels.results.fit import Fit
+from bayesmodels.sampling.chains import Settings
 
 
 def fit(
@@ -36,8 +38,9 @@ def fit(
         more. An exact fit makes independent draws when its ``idata`` is first read.
     seed : int or numpy.random.Generator, optional
         The same seed gives the same result.
-    method : {"auto", "exact", "nuts"}
-        ``"auto"`` is exact where it can be.
+    method : {"auto", "exact", "metropolis", "nuts"}
+        ``"auto"`` is exact where it can be. Other factory models try Metropolis steps, and move
+        to NUTS if those fail their checks. Hand-written and changed models go to NUTS.
     progress : bool, optional
         Whether NUTS shows a progress bar.
 
@@ -61,20 +64,27 @@ def evidence(model: pm.Model, idata: DataTree | None = None, *, seed: Seed = Non
     Parameters
     ----------
     model : pymc.Model
+        From a factory, or any model whose free variables are continuous.
     idata : xarray.DataTree, optional
-        Posterior draws. An exact model needs none.
+        Posterior draws, from ``pm.sample`` or a fit. If there are none, or they fail the checks
+        or are too few for a standard error of 0.02, the model is sampled.
     seed : int or numpy.random.Generator, optional
 
     Returns
     -------
     Evidence
 
+    Raises
+    ------
+    UndefinedBayesFactor
+        If a Potential or a transform may leave the model's density unnormalised.
+
     Examples
     --------
     >>> round(bm.evidence(bm.proportion(26, 100)).log, 4)
     -4.6151
     """
-    return fit(model, seed=seed).evidence()
+    return model_evidence(model, idata, seed_value(seed))
 
 
 def classical(model: pm.Model, hypothesis: str | None = None, **options: Any) -> Classical:
@@ -105,6 +115,10 @@ def classical(model: pm.Model, hypothesis: str | None = None, **options: Any) ->
             "classical needs an unchanged model from a factory, such as bm.regression."
         )
     prob = options.pop("prob", 0.95)
-    null = None if hypothesis is None else parse_hypothesis(hypothesis, family.parameters)
-    estimates = family.classical(null, interval_ends(prob), **options)
+    if isinstance(family, KnowsIndependence) and is_independence(hypothesis):
+        estimates = family.classical(None, interval_ends(prob), **options)
+        estimates = replace(estimates, test=family.test_independence())
+    else:
+        null = None if hypothesis is None else parse_hypothesis(hypothesis, family.parameters)
+        estimates = family.classical(null, interval_ends(prob), **options)
     return Classical(estimates, family.describe(), hypothesis, prob)

@@ -11,11 +11,12 @@ import pytensor.tensor as pt
 from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.samples import Sample
-from bayesmodels.models.factory import data, setting
+from bayesmodels.models.factory import data
 from bayesmodels.models.posterior import SUMMARY_COLUMNS, summary_row
 from bayesmodels.models.scalar_priors import FlatPrior, ScalarPrior
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.marginals import Marginal
+from bayesmodels.sampling.structure import setting
 
 
 def observed_values(sample: Sample, name: str, with_spread: bool) -> dict[str, np.ndarray]:

@@ -13,10 +13,12 @@ from bayesmodels.inputs.samples import Sample, Summary, read_sample
 from bayesmodels.models.factory import build
 from bayesmodels.models.means.known_sigma import KnownSigmaMean
 from bayesmodels.models.means.model import Means
+from bayesmodels.models.recipes import factory
 from bayesmodels.models.scalar_priors import PymcPrior, ScalarPrior, scalar_prior
 from bayesmodels.priors import EffectSize, Flat
 
 
+@factory("y")
 def normal_mean(
     y: Any,
     *,
@@ -66,6 +68,7 @@ def normal_mean(
     )
 
 
+@factory("x", "y")
 def mean_difference(
     x: Any,
     y: Any,

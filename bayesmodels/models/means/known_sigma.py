@@ -11,8 +11,8 @@ import pymc as pm
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.samples import Sample
-from bayesmodels.models.factory import setting
-from bayesmodels.models.family import Estimates, ExactFamily
+from bayesmodels.models.abilities import Estimates
+from bayesmodels.models.family import ExactFamily
 from bayesmodels.models.frequentist import estimate_table, no_options, single_null, t_test
 from bayesmodels.models.means import common
 from bayesmodels.models.posterior import Draws, ExactPosterior
@@ -21,6 +21,7 @@ from bayesmodels.models.scalar_priors import DiscretePrior, FlatPrior, NormalPri
 from bayesmodels.numerics.logspace import Estimate, log_of
 from bayesmodels.numerics.marginals import Marginal
 from bayesmodels.numerics.student import StudentMixture, student_log_pdf
+from bayesmodels.sampling.structure import setting
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,9 +15,9 @@ from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.samples import Sample
 from bayesmodels.models import frequentist
+from bayesmodels.models.abilities import Estimates, Test
 from bayesmodels.models.distributions import ScaleInvariant
-from bayesmodels.models.factory import setting
-from bayesmodels.models.family import Estimates, ExactFamily, Test
+from bayesmodels.models.family import ExactFamily
 from bayesmodels.models.means import common
 from bayesmodels.models.means.posterior import MeansPosterior
 from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
@@ -26,6 +26,7 @@ from bayesmodels.numerics.location import Location
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.student import StudentMixture
 from bayesmodels.priors import EffectSize
+from bayesmodels.sampling.structure import setting
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from scipy import special
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.options import choice
 from bayesmodels.inputs.regions import Interval, Region
-from bayesmodels.models.family import Estimates, Test
+from bayesmodels.models.abilities import Estimates, Test
 from bayesmodels.models.frequentist import estimate_table, no_options, sided, single_null
 from bayesmodels.models.proportions.posterior import Ties, binomial_kernel, log_choose
 

@@ -14,16 +14,19 @@ from bayesmodels.inputs.arrays import aligned, complete_rows, has_labels, number
 from bayesmodels.inputs.options import listing
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
+from bayesmodels.models.abilities import Estimates
 from bayesmodels.models.factory import build, data
-from bayesmodels.models.family import Estimates, ExactFamily
+from bayesmodels.models.family import ExactFamily
 from bayesmodels.models.proportions.classical import classical_proportions
 from bayesmodels.models.proportions.posterior import ProportionPosterior, Ties
 from bayesmodels.models.provenance import Improper, Observations
+from bayesmodels.models.recipes import factory
 from bayesmodels.models.scalar_priors import ScalarPrior, scalar_prior
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.priors import Beta
 
 
+@factory()
 def proportion(
     successes: Any, trials: Any, *, prior: Any = None, missing: str = "raise"
 ) -> pm.Model:

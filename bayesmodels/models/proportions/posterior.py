@@ -142,7 +142,7 @@ class ProportionPosterior(ExactPosterior):
         trials = aligned(trials, "new_data, the number of new trials,", index)
         require_counts(trials, "new_data, the number of new trials,")
         rows = [
-            _predict_count(self.marginal(i), count, levels)
+            predict_count(self.marginal(i), count, levels)
             if with_noise
             else count * summary_row(self.marginal(i), levels)
             for i, count in enumerate(trials)
@@ -154,7 +154,7 @@ def _draw(p: Marginal, rng: np.random.Generator, size: int) -> np.ndarray:
     return rng.beta(p.a, p.b, size) if isinstance(p, BetaMarginal) else p.quantile(rng.random(size))
 
 
-def _predict_count(p: Factor, trials: float, levels: np.ndarray) -> list[float]:
+def predict_count(p: Factor, trials: float, levels: np.ndarray) -> list[float]:
     """Summarise the successes in new trials, whose distribution is binomial mixed over p."""
     mean, sd = p.mean_and_sd()
     spread = np.sqrt(max(trials * mean * (1 - mean) + trials * (trials - 1) * sd**2, 0.0))

@@ -10,7 +10,7 @@ from bayesmodels.errors import InputError
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.models import frequentist
-from bayesmodels.models.family import Estimates, Test
+from bayesmodels.models.abilities import Estimates, Test
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
 
 

@@ -1,14 +1,14 @@
 """What a regression's prior says about a hypothesis."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from bayesmodels.errors import InputError, UndefinedBayesFactor
-from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.models.coefficients import centred_on, elliptical_probability, no_prior_probability
-from bayesmodels.models.regression.priors import CoefficientPrior, has_random_g
+from bayesmodels.models.linear import CoefficientPrior
+from bayesmodels.models.regression.priors import has_random_g
 from bayesmodels.numerics.axes import Axis
 from bayesmodels.numerics.chi import ScaleMixture
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
@@ -20,26 +20,10 @@ _PROPER = "choose a proper prior such as NormalInverseGamma"
 _PRIOR_DRAWS = 400_000
 
 
-@dataclass(frozen=True, eq=False)
-class Substitution:
-    """β = offset + basis · β[free], under the labels of the unrestricted model."""
-
-    parameters: Parameters
-    offset: np.ndarray
-    basis: np.ndarray
-    free: np.ndarray
-
-
-def coefficient_count(parameters: Parameters) -> int:
-    """Return the number of coefficients, which come before σ and g."""
-    return len(parameters.variables["beta"]["term"])
-
-
 def fix_sigma(
-    prior: CoefficientPrior, equalities: Region, parameters: Parameters
+    prior: CoefficientPrior, equalities: Region, size: int
 ) -> tuple[CoefficientPrior, Region]:
     """Apply any equality on σ to the prior; return that prior and the equalities on β."""
-    size = coefficient_count(parameters)
     on_beta = [(row[:size], interval) for row, interval in equalities if not row[size:].any()]
     for row, interval in equalities:
         if not row[size:].any():
@@ -59,21 +43,11 @@ def fix_sigma(
     return prior, Region.of(on_beta, size)
 
 
-def prior_probability(
-    prior: CoefficientPrior,
-    squares: LeastSquares,
-    region: Region,
-    parameters: Parameters,
-    substitution: Substitution | None,
-) -> Estimate:
+def prior_probability(prior: CoefficientPrior, squares: LeastSquares, region: Region) -> Estimate:
     """Return the prior probability of some inequalities, if they have one."""
-    size = coefficient_count(parameters)
-    offset, basis = np.zeros(size), np.eye(size)
-    if substitution:
-        offset, basis = substitution.offset, substitution.basis
-    if region.involved[-1] >= size:
-        return _with_scales(prior, region, offset, basis)
-    free = region.leading(size).substitute(offset, basis)
+    if region.involved[-1] >= squares.size:
+        return _with_scales(prior, region)
+    free = region.leading(squares.size)
     if isinstance(prior, NormalPrior):
         if prior.shape is None:
             return elliptical_probability(free, prior.mean, prior.spread)
@@ -89,11 +63,9 @@ def prior_probability(
     return elliptical_probability(free, prior.mean, invert_triangular(squares.root))
 
 
-def _with_scales(
-    prior: CoefficientPrior, region: Region, offset: np.ndarray, basis: np.ndarray
-) -> Estimate:
+def _with_scales(prior: CoefficientPrior, region: Region) -> Estimate:
     """Return the prior probability of inequalities that involve σ or g."""
-    size, involved = len(offset), region.involved.tolist()
+    size, involved = len(prior.mean), region.involved.tolist()
     if isinstance(prior, ZellnerPrior) and involved == [size + 1] and has_random_g(prior):
         return Estimate(Density(prior.mixing.log_density, Axis(0.0)).log_mass(*region.intervals))
     if isinstance(prior, ZellnerPrior) or prior.shape is None:
@@ -106,8 +78,8 @@ def _with_scales(
     rng = np.random.default_rng(0)
     sigma = np.sqrt(prior.rate / rng.gamma(prior.shape, size=(_PRIOR_DRAWS, 1)))
     used = region.involved[:-1]
-    spread = np.linalg.qr((basis[used] @ prior.spread).T, mode="r")
+    spread = np.linalg.qr(prior.spread[used].T, mode="r")
     noise = rng.standard_normal((_PRIOR_DRAWS, len(spread))) @ spread
-    draws = np.hstack([(offset + basis @ prior.mean)[used] + sigma * noise, sigma])
+    draws = np.hstack([prior.mean[used] + sigma * noise, sigma])
     hits = replace(region, rows=region.rows[:, region.involved]).contains(draws).sum()
     return Estimate.share(hits, _PRIOR_DRAWS)

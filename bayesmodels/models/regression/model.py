@@ -1,6 +1,5 @@
 """The regression family and its factory."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,29 +8,30 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesmodels.errors import InputError, UndefinedBayesFactor
-from bayesmodels.inputs.formulas import Design, read_design
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.formulas import read_design
 from bayesmodels.inputs.options import listing
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
-from bayesmodels.inputs.terms import Term
 from bayesmodels.models import coefficients
+from bayesmodels.models.abilities import Estimates, Search, Submodels
 from bayesmodels.models.factory import build, data
-from bayesmodels.models.family import Estimates, ExactFamily, Submodels
+from bayesmodels.models.family import ExactFamily
+from bayesmodels.models.linear import LinearFamily, interpret
 from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
+from bayesmodels.models.recipes import factory
 from bayesmodels.models.regression import hypotheses, priors
 from bayesmodels.models.regression.classical import least_squares_estimates
 from bayesmodels.models.regression.posterior import RegressionPosterior
 from bayesmodels.models.regression.submodels import RegressionSubmodels
-from bayesmodels.numerics.g_mixtures import HarmonicG
 from bayesmodels.numerics.least_squares import LeastSquares
-from bayesmodels.numerics.linear_posterior import LinearPosterior, embedded
+from bayesmodels.numerics.linear_posterior import LinearPosterior
 from bayesmodels.numerics.linear_updates import NormalPrior, ZellnerPrior
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.priors import ZellnerSiow
-from bayesmodels.search.space import TermSpace
 
 
+@factory("data", "weights")
 def regression(
     formula: str, data: Any, *, prior: Any = None, weights: Any = None, missing: str = "raise"
 ) -> pm.Model:
@@ -80,10 +80,13 @@ def regression(
             "so there is nothing to explain."
         )
     coefficients.require_independent(squares, design.columns, intercept)
-    chosen, label = priors.interpret(
-        ZellnerSiow() if prior is None else prior, design.columns, intercept, squares.rows
-    )
-    family = Regression(design, design.terms, squares, chosen, label)
+    prior = ZellnerSiow() if prior is None else prior
+    if not (found := interpret(prior, design.columns, int(intercept), squares.rows)):
+        raise InputError(
+            f"{prior!r:.80} is not a prior for regression coefficients. Use ZellnerSiow, GPrior, "
+            "HyperG, InverseG, NormalInverseGamma, Normal, Flat or Jeffreys."
+        )
+    family = Regression(design, design.terms, squares, *found, free=None)
     if not family.has_proper_sigma and squares.size < squares.rows and squares.is_perfect():
         raise InputError(
             f"The formula fits {design.response.name!r} perfectly (R² = 1), which leaves nothing "
@@ -93,28 +96,8 @@ def regression(
 
 
 @dataclass(frozen=True, eq=False)
-class Regression(ExactFamily):
-    """Some terms of a design, with their least-squares factor and prior."""
-
-    design: Design
-    design_terms: Sequence[Term]
-    squares: LeastSquares
-    prior: priors.CoefficientPrior
-    label: str
-    substitution: hypotheses.Substitution | None = None
-    """Under equalities, `squares` and `prior` are those of the coefficients left free."""
-
-    @cached_property
-    def _layout(self) -> tuple[np.ndarray, tuple[Term, ...]]:
-        return coefficients.renumbered(self.design_terms, self.design.has_intercept)
-
-    @property
-    def terms(self) -> Sequence[Term]:
-        return self._layout[1]
-
-    @cached_property
-    def columns(self) -> list[str]:
-        return [self.design.columns[column] for column in self._layout[0]]
+class Regression(LinearFamily, ExactFamily):
+    """y ~ N(Xβ, σ² / weight)."""
 
     @property
     def has_proper_sigma(self) -> bool:
@@ -122,8 +105,6 @@ class Regression(ExactFamily):
 
     @cached_property
     def parameters(self) -> Parameters:
-        if self.substitution:
-            return self.substitution.parameters
         others = ["sigma", "g"] if priors.has_random_g(self.prior) else ["sigma"]
         return coefficients.coefficient_parameters(self.columns, self.terms, others)
 
@@ -139,29 +120,16 @@ class Regression(ExactFamily):
     def improper(self) -> frozenset[Improper]:
         if isinstance(self.prior, NormalPrior):
             return frozenset([] if self.has_proper_sigma or self.prior.sigma else [SCALE])
-        found, lengths = {SCALE}, self.squares.lengths(False)
-        free = self.substitution.free if self.substitution else range(self.squares.size)
-        for column, length in zip(free[: self.prior.flat], lengths, strict=False):
-            if self.design.has_intercept and column == 0:
-                found.add(LEVEL)
-            else:
-                found.add(Improper(f"a flat prior on {self.columns[column]}", f"{length:.9e}"))
-        if isinstance(self.prior.mixing, HarmonicG) and self.squares.size:
-            found.add(Improper("the weight 1/g on g"))
-        return frozenset(found)
+        weight = {Improper("the weight 1/g on g")} if self.has_improper_g else set()
+        return frozenset({SCALE} | self.flat_priors(LEVEL) | weight)
 
     def describe(self) -> dict[str, str]:
-        rows = f"{self.squares.rows:,} rows"
-        if "weights" in self.design.extras:
-            rows += ", weighted by their precisions"
-        if self.design.dropped:
-            rows += f" ({self.design.dropped} dropped for missing values)"
-        formula = self.design.formula(self.design_terms)
-        return {"Model": f"regression, {formula}", "Data": rows, "Prior": self.label}
-
-    def select_columns(self, matrix: np.ndarray) -> np.ndarray:
-        """Keep this model's columns of a full design matrix."""
-        return matrix if len(self.columns) == matrix.shape[1] else matrix[:, self._layout[0]]
+        weights = ", weighted by their precisions" if "weights" in self.design.extras else ""
+        return {
+            "Model": f"regression, {self.design.formula(self.design_terms)}",
+            "Data": self.describe_rows() + weights,
+            "Prior": self.label if self.has_proper_sigma else f"{self.label}; 1/σ² on σ²",
+        }
 
     def declare(self, model: pm.Model) -> None:
         beta, sigma = priors.declare_priors(self.prior, self.squares, self._whitening())
@@ -197,8 +165,6 @@ class Regression(ExactFamily):
         if obstacle := self._obstacle():
             raise InputError(obstacle)
         update = self.prior.update(replace(self.squares, factor=self.squares.factor[None]))
-        if self.substitution:
-            update = embedded(update, self.substitution.offset, self.substitution.basis)
         return RegressionPosterior(self, LinearPosterior.of(update))
 
     @property
@@ -206,44 +172,14 @@ class Regression(ExactFamily):
         return float(self.posterior.linear.batches[0].update.log_evidence[0])
 
     def restrict(self, equalities: Region) -> Self:
-        prior, equalities = hypotheses.fix_sigma(self.prior, equalities, self.parameters)
-        offset, basis, free = coefficients.solve_equalities(equalities, self.terms)
-        flat = prior.flat if isinstance(prior, ZellnerPrior) else 0
-        if tested := [self.columns[j] for j in equalities.involved if j < flat]:
-            raise UndefinedBayesFactor(
-                f"There is no Bayes factor: the prior on {listing(tested)} is flat, and so "
-                "improper. Choose a prior that covers it, such as GPrior(intercept='shrunk') "
-                "for the intercept or ZellnerSiow() for slopes."
-            )
-        if isinstance(prior, ZellnerPrior):
-            lengths = self.squares.lengths(bool(flat))[:-1]
-            prior = replace(
-                prior, mean=coefficients.nearest_centre(prior.mean, offset, basis, lengths)
-            )
-        else:
-            prior = prior.subsets(free)
-        substitution = hypotheses.Substitution(self.parameters, offset, basis, free)
-        squares = self.squares.substitute(offset, basis)
-        return replace(self, squares=squares, prior=prior, substitution=substitution)
+        prior, equalities = hypotheses.fix_sigma(self.prior, equalities, len(self.columns))
+        return replace(self, prior=prior).substituted(equalities)[0]
 
     def prior_probability(self, inequalities: Region) -> Estimate:
-        return hypotheses.prior_probability(
-            self.prior, self.squares, inequalities, self.parameters, self.substitution
-        )
+        return hypotheses.prior_probability(self.prior, self.squares, inequalities)
 
     def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
         return least_squares_estimates(self.squares, self.parameters, null, levels, **options)
 
-    def submodel(self, terms: Sequence[Term]) -> Self:
-        """Keep some of the terms, under the same kind of prior."""
-        columns, _ = coefficients.renumbered(terms, self.design.has_intercept)
-        if not len(columns):
-            raise InputError(
-                "That model has no terms and no intercept, so there is nothing to fit."
-            )
-        kept = [old for old, new in zip(self.design_terms, self.terms, strict=True) if new in terms]
-        squares, prior = self.squares.subsets(columns), self.prior.subsets(columns)
-        return replace(self, design_terms=kept, squares=squares, prior=prior)
-
-    def submodels(self, space: TermSpace, score: str) -> Submodels:
-        return RegressionSubmodels(self, space, score)
+    def submodels(self, search: Search) -> Submodels:
+        return RegressionSubmodels(self, search.space, search.score)

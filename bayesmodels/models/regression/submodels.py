@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesmodels.errors import InputError, UndefinedBayesFactor
+from bayesmodels.errors import InputError
+from bayesmodels.models.abilities import Submodels
 from bayesmodels.models.coefficients import renumbered
 from bayesmodels.models.frequentist import normal_log_likelihood
 from bayesmodels.models.regression.posterior import AveragedRegression
-from bayesmodels.numerics.g_mixtures import HarmonicG
 from bayesmodels.numerics.g_tables import BayesFactorTable
 from bayesmodels.numerics.least_squares import DEPENDENT
 from bayesmodels.numerics.linear_posterior import LinearPosterior, embedded
 from bayesmodels.numerics.linear_updates import Update, ZellnerPrior
 from bayesmodels.numerics.subsets import Subsets, walk_subsets
+from bayesmodels.sampling.chains import Settings
 from bayesmodels.search.enumeration import Scored
 from bayesmodels.search.space import TermSpace
 
@@ -28,7 +29,7 @@ _SMALLEST_TABLE, _BATCH_VALUES = 2048, 2**19
 
 
 @dataclass(frozen=True, eq=False)
-class RegressionSubmodels:
+class RegressionSubmodels(Submodels):
     """Scores come from R² alone under BIC and zero-mean g-priors; otherwise each is refitted."""
 
     full: "Regression"
@@ -36,21 +37,12 @@ class RegressionSubmodels:
     score: str
 
     def __post_init__(self) -> None:
-        prior, squares = self.full.prior, self.full.squares
+        squares = self.full.squares
         if self._needs_refits:
             self.space.require_at_most(MOST_TERMS_REFITTED, " under this prior")
         self.space.require_at_most(MOST_TERMS)
-        if isinstance(prior, ZellnerPrior) and self.score == "evidence" and self.space.free:
-            if prior.flat > self.full.design.has_intercept:
-                raise UndefinedBayesFactor(
-                    "A flat prior on the coefficients is improper, so it gives no Bayes factors "
-                    "between submodels. Use a g-prior such as ZellnerSiow(), or score='bic'."
-                )
-            if isinstance(prior.mixing, HarmonicG) and not len(self._forced):
-                raise UndefinedBayesFactor(
-                    "InverseG gives no evidence for a model with no columns. Add an intercept, "
-                    "or force a term in with keep=."
-                )
+        if self.score == "evidence":
+            self.full.require_comparable(self.space)
         if self._cap is not None and len(self._forced) > self._cap:
             raise InputError(f"The kept terms alone have too many columns for {squares.rows} rows.")
 
@@ -74,7 +66,7 @@ class RegressionSubmodels:
         return squares.rows - 1
 
     @property
-    def exclusion(self) -> str:
+    def exclusion(self) -> str:  # type: ignore[override]
         if self._cap is None:
             return ""
         return (
@@ -150,10 +142,7 @@ class RegressionSubmodels:
 
     def _updates(self, masks: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, Update]]:
         """Update models in batches of one size; yield their places, columns and posteriors."""
-        present = np.zeros((len(masks), self.full.squares.size), dtype=bool)
-        present[:, self._forced] = True
-        for j, term in enumerate(self.space.free):
-            present[:, term.columns] = (masks >> j & 1)[:, None]
+        present = self.full.columns_of(self.space, masks)
         sizes = present.sum(axis=1)
         for size in np.unique(sizes):
             places = np.flatnonzero(sizes == size)
@@ -166,7 +155,9 @@ class RegressionSubmodels:
     def family(self, mask: int) -> "Regression":
         return self.full.submodel(self.space.members(mask))
 
-    def average(self, masks: np.ndarray, probabilities: np.ndarray) -> AveragedRegression:
+    def average(
+        self, masks: np.ndarray, probabilities: np.ndarray, settings: Settings
+    ) -> AveragedRegression:
         identity = np.eye(self.full.squares.size)
         parts = [
             (embedded(update, np.zeros(len(identity)), identity[columns].mT), probabilities[chosen])

@@ -1,0 +1,141 @@
+"""Submodels that have no exact answers: sampled evidence where it matters, and sampled averages."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesmodels.inference.evidence import Evidence
+from bayesmodels.inference.sampled import SampledPosterior
+from bayesmodels.inference.sampled_analysis import FamilyAnalysis
+from bayesmodels.models.abilities import Submodels
+from bayesmodels.models.family import Family
+from bayesmodels.models.posterior import Posterior
+from bayesmodels.numerics.logspace import normalised
+from bayesmodels.sampling.chains import Settings
+from bayesmodels.search.enumeration import Scored
+from bayesmodels.search.space import TermSpace
+
+_ALL_UP_TO, _ROUND, _MOST_REFINED = 32, 8, 200
+_AIM = 0.002
+"""Refining stops when the screened models can move a probability by no more than this."""
+
+
+class Refined(Submodels):
+    """Submodels whose screened scores have been replaced, or corrected, by sampled evidence."""
+
+    def __init__(
+        self, screened: Submodels, scored: Scored, sampled: np.ndarray, problems: tuple[str, ...]
+    ) -> None:
+        self.screened, self.scored, self.sampled, self.problems = (
+            screened,
+            scored,
+            sampled,
+            problems,
+        )
+        self.exclusion = screened.exclusion
+
+    def scores(self) -> Iterator[Scored]:
+        yield self.scored
+
+    def family(self, mask: int) -> Family:
+        return self.screened.family(mask)
+
+    def average(
+        self, masks: np.ndarray, probabilities: np.ndarray, settings: Settings
+    ) -> Posterior | None:
+        return self.screened.average(masks, probabilities, settings)
+
+    def names(self, masks: np.ndarray) -> dict[str, Sequence[Any]] | None:
+        return self.screened.names(masks)
+
+
+def _analysis(submodels: Submodels, mask: int, settings: Settings) -> FamilyAnalysis:
+    seed = int(settings.rng(8, mask).integers(2**63))
+    return FamilyAnalysis.of(submodels.family(mask), replace(settings, seed=seed))
+
+
+def _first_to_refine(
+    masks: np.ndarray, log_weights: np.ndarray, terms: int, rng: np.random.Generator
+) -> set[int]:
+    order = np.argsort(-log_weights, kind="stable")
+    chosen = set(order if len(masks) <= _ALL_UP_TO else order[:_ROUND])
+    # The best model with each term, and without it, decide the Bayes factors for inclusion.
+    bits = masks[order] >> np.arange(terms)[:, None] & 1
+    chosen |= {*order[bits.argmax(axis=1)], *order[bits.argmin(axis=1)]}
+    # Of each size, the best and one at random show how far the screen's error varies.
+    sizes = np.bitwise_count(masks[order])
+    for alike in (order[sizes == size] for size in np.unique(sizes)):
+        chosen |= {alike[0], rng.choice(alike)}
+    return chosen
+
+
+def refine(submodels: Submodels, space: TermSpace, seed: int) -> Refined:
+    """Sample the evidence of the models that carry the mass, and learn the screen's error there.
+
+    The rest keep their screened score, plus the mean correction among the sampled models of
+    their size. The scatter about those means is their error.
+    """
+    batches = list(submodels.scores())
+    masks, screen = (
+        np.concatenate([getattr(b, k) for b in batches]) for k in ("masks", "log_scores")
+    )
+    sizes = np.bitwise_count(masks)
+    log_prior = space.log_prior[sizes]
+    pending = _first_to_refine(
+        masks, screen + log_prior, len(space.free), np.random.default_rng(seed)
+    )
+    found: dict[int, Evidence] = {}
+    while pending:
+        settings = Settings(draws=500, seed=seed)
+        found |= {
+            i: _analysis(submodels, int(masks[i]), settings).evidence for i in sorted(pending)
+        }
+        done = np.array(list(found))
+        sampled = np.array([evidence.log for evidence in found.values()])
+        corrections, counts = sampled - screen[done], np.maximum(np.bincount(sizes[done]), 1)
+        logs = screen + (np.bincount(sizes[done], corrections) / counts)[sizes]
+        freedom = max(len(done) - len(np.unique(sizes)), 1)
+        scatter = np.sqrt(np.sum((sampled - logs[done]) ** 2) / freedom)
+        errors = scatter * np.sqrt(1 + 1 / counts[sizes])
+        logs[done], errors[done] = sampled, [evidence.error for evidence in found.values()]
+        probabilities = normalised(logs + log_prior)
+        rest = np.setdiff1d(np.arange(len(masks)), done)
+        is_enough = probabilities[rest].sum() * scatter <= _AIM or len(done) >= _MOST_REFINED
+        pending = set() if is_enough else set(rest[np.argsort(-probabilities[rest])[:_ROUND]])
+    problems = tuple(dict.fromkeys(p for evidence in found.values() for p in evidence.problems))
+    return Refined(submodels, Scored(masks, logs, errors), masks[done], problems)
+
+
+def sample_average(
+    full: Family,
+    submodels: Submodels,
+    masks: np.ndarray,
+    probabilities: np.ndarray,
+    settings: Settings,
+) -> tuple[SampledPosterior, str]:
+    """Give each model its share of the draws; return their mixture, and the main sampler."""
+    rng, total, parameters = settings.rng(9), settings.draws * settings.chains, full.parameters
+    counts = np.diff(np.floor(rng.random() + total * np.cumsum(probabilities)), prepend=0).astype(
+        int
+    )
+    counts[counts.argmax()] += total - counts.sum()
+    matrix, start, method = np.zeros((total, len(parameters))), 0, ""
+    problems: dict[str, None] = {}
+    for mask, count in zip(masks[counts > 0], counts[counts > 0], strict=True):
+        analysis = _analysis(
+            submodels, int(mask), Settings(max(-(-count // 4), 125), 4, settings.seed)
+        )
+        posterior = analysis.posterior
+        problems |= dict.fromkeys(posterior.problems)
+        method = analysis.sampled.method if count == counts.max() else method
+        if len(posterior.parameters):
+            draws = posterior.parameters.flatten(posterior.draws)
+            columns = [parameters.names[label][0] for label in posterior.parameters.labels]
+            matrix[start : start + count, columns] = draws[np.arange(count) * len(draws) // count]
+        start += count
+    mixed = parameters.unflatten(rng.permutation(matrix))
+    return SampledPosterior(
+        parameters, mixed, settings.chains, tuple(problems), True, full, settings.seed
+    ), method

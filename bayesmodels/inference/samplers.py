@@ -1,0 +1,52 @@
+"""Chooses a sampler for a continuous model, and moves to a sturdier one if it fails."""
+
+from functools import cached_property
+
+import numpy as np
+
+from bayesmodels.sampling.chains import Chains, Settings, sample_by_walking, sample_independently
+from bayesmodels.sampling.density import LogDensity
+from bayesmodels.sampling.importance import Student, adapt, pilot
+from bayesmodels.sampling.mode import Laplace, find_mode
+from bayesmodels.sampling.nuts import sample_compiled
+
+LARGEST_LAPLACE = 300
+"""Beyond this many parameters the curvature costs more than NUTS gains from knowing it."""
+
+
+class Samplers:
+    """The samplers of one density, which share its mode.
+
+    ``has_walls`` says that the density drops to zero at edges, where NUTS would diverge.
+    """
+
+    def __init__(self, density: LogDensity, has_walls: bool = False) -> None:
+        self.density, self.has_walls = density, has_walls
+
+    @cached_property
+    def laplace(self) -> Laplace:
+        return find_mode(self.density.with_gradient, self.density.start)
+
+    def _proposal(self, rng: np.random.Generator) -> tuple[Student, float]:
+        # A factory's transform often makes the posterior round already. The search for the mode,
+        # and the compiling of its gradient, can then be spared.
+        density = self.density
+        as_given = Student.around(density.start, np.eye(density.size))
+        if efficiency := pilot(density, as_given, rng):
+            return as_given, efficiency
+        return adapt(density, Student.around(self.laplace.centre, self.laplace.spread), rng)
+
+    def run(self, method: str, settings: Settings) -> Chains:
+        """Sample by ``"metropolis"``, by ``"nuts"``, or by the first that passes its checks."""
+        density = self.density
+        if method == "auto" and self.has_walls:
+            method = "metropolis"
+        is_small = density.size <= LARGEST_LAPLACE
+        if method == "metropolis" or (method == "auto" and is_small):
+            if chains := sample_independently(density, *self._proposal(settings.rng(10)), settings):
+                return chains
+            if method == "metropolis":
+                return sample_by_walking(density, self.laplace, settings)
+        return sample_compiled(
+            density, self.laplace if is_small and self.laplace.is_mode else None, settings
+        )

@@ -1,0 +1,30 @@
+"""The look that all the plots share. Matplotlib is imported only when one is drawn."""
+
+import textwrap
+from typing import Any
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+"""Okabe and Ito's palette, which readers with any common colour blindness can tell apart."""
+GREY = COLOURS[-1]
+
+
+def new_figure(
+    rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (7, 3.5), **options: Any
+) -> Any:
+    """Return a figure and its axes, as ``pyplot.subplots`` does."""
+    from matplotlib import pyplot
+
+    figure, axes = pyplot.subplots(rows, columns, figsize=size, layout="constrained", **options)
+    # A notebook then shows the figure once, as the value of its cell.
+    if "inline" in pyplot.get_backend():
+        pyplot.close(figure)
+    for axis in figure.axes:
+        axis.set_prop_cycle(color=COLOURS)
+        axis.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def plain(text: object, width: int = 40) -> str:
+    """Wrap a user's label, and keep Matplotlib from reading it as mathematics or hiding it."""
+    wrapped = textwrap.fill(str(text), width, max_lines=2, placeholder="…").replace("$", r"\$")
+    return f" {wrapped}" if wrapped.startswith("_") else wrapped

@@ -1,0 +1,1 @@
+"""Generalised linear models: normal, binomial, Poisson and negative binomial."""

@@ -1,0 +1,243 @@
+"""The factory for generalised linear models, and the checks that tables share with it."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from scipy import special
+
+from bayesmodels import priors
+from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.inputs.arrays import as_series, has_labels, require_counts
+from bayesmodels.inputs.formulas import Design, read_design
+from bayesmodels.inputs.frames import as_frame
+from bayesmodels.inputs.options import listing
+from bayesmodels.inputs.terms import Term
+from bayesmodels.models.coefficients import renumbered, require_independent
+from bayesmodels.models.factory import build
+from bayesmodels.models.glm import fitting
+from bayesmodels.models.glm.kinds import read_kind
+from bayesmodels.models.glm.model import Glm
+from bayesmodels.models.linear import interpret
+from bayesmodels.models.recipes import factory
+from bayesmodels.numerics import glm_likelihood as kinds
+from bayesmodels.numerics.glm_modes import Outcomes, inverse_link, separated_rows
+from bayesmodels.numerics.least_squares import LeastSquares
+
+_PRIORS = priors.GPrior, priors.Normal, priors.Flat, priors.InverseG
+
+
+@factory("data", "trials", "offset", "exposure")
+def glm(
+    formula: str,
+    data: Any,
+    *,
+    family: str,
+    link: str | None = None,
+    trials: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    prior: Any = None,
+    missing: str = "raise",
+) -> pm.Model:
+    """Model a response whose mean is link⁻¹(Xβ + offset), with X from a formula.
+
+    Parameters
+    ----------
+    formula : str
+        As for `regression`. A binary response is 0 or 1, as ``"I(y == 'yes') ~ x"`` gives.
+    data : pandas.DataFrame
+    family : {"normal", "binomial", "poisson", "negative_binomial"}
+    link : {"identity", "log", "logit", "probit", "cloglog"}, optional
+        By default identity for the normal family, logit for the binomial, and log for counts.
+    trials : str, int or array-like, optional
+        For grouped binomial rows, the trials that the response counts the successes of.
+    offset : str or array-like, optional
+        A term of the linear predictor whose coefficient is 1.
+    exposure : str or array-like, optional
+        For counts, a number that multiplies the mean. Under the log link it is the same as
+        the offset log(exposure).
+    prior : GPrior, Normal, Flat or InverseG, optional
+        ``GPrior()`` by default: worth one observation on the slopes, and flat on the intercept.
+    missing : {"raise", "drop"}
+        What to do with rows that lack a value which the model uses.
+
+    Returns
+    -------
+    pymc.Model
+        With the variable ``beta`` (dimension ``term``), and ``sigma`` for the normal family or
+        ``alpha`` for the negative binomial.
+
+    Warns
+    -----
+    DataWarning
+        If the data are separated, or are overdispersed for the Poisson family.
+
+    Examples
+    --------
+    >>> snoring = bm.datasets.load("snoring")
+    >>> model = bm.glm("yes ~ score", snoring, family="binomial", trials=snoring.yes + snoring.no)
+    >>> bm.fit(model, seed=1).summary()["mean"].round(1)
+    beta[Intercept]   -3.9
+    beta[score]        0.4
+    Name: mean, dtype: float64
+    """
+    kind = read_kind(family, link)
+    is_binomial, is_count = kind // 10 * 10 == kinds.BINOMIAL, kind >= kinds.POISSON
+    for name, value, is_allowed in (
+        ("trials", trials, is_binomial),
+        ("exposure", exposure, is_count),
+    ):
+        if value is not None and not is_allowed:
+            raise InputError(f"The {family} family takes no {name}.")
+    if offset is not None and is_count and kind % 10 == kinds.LOG and exposure is None:
+        data, offset, exposure = _without_infinite_offsets(as_frame(data), offset)
+    extras = {"trials": trials, "offset": offset, "exposure": exposure}
+    design = read_design(formula, data, missing=missing, extras=extras)
+    outcomes = _outcomes(kind, design)
+    rows = outcomes.size.sum() if is_binomial else float(np.count_nonzero(outcomes.size))
+    found = checked(assemble(Glm, design, design.terms, outcomes, prior, rows))
+    if outcomes.family == kinds.POISSON:
+        found = noting(found, _overdispersion(found))
+    return build(found)
+
+
+def _without_infinite_offsets(frame: pd.DataFrame, offset: Any) -> tuple[pd.DataFrame, Any, Any]:
+    """Turn the offset log(0) into an exposure of 0; return the table, offset and exposure."""
+    values = frame.get(offset) if isinstance(offset, str) else as_series(offset, "offset")
+    if values is None or not (unexposed := values.isin([-np.inf])).any():
+        return frame, offset, None
+    finite, exposure = values.mask(unexposed, 0.0), 1.0 - unexposed
+    if isinstance(offset, str):
+        return frame.assign(**{offset: finite}), offset, exposure
+    return (
+        (frame, finite, exposure) if has_labels(offset) else (frame, finite.array, exposure.array)
+    )
+
+
+def _outcomes(kind: int, design: Design) -> Outcomes:
+    response, extras, ones = design.response, design.extras, np.ones(len(design.response))
+    size = extras.get("trials", extras.get("exposure", ones))
+    outcomes = Outcomes(kind, response.to_numpy(copy=True), size, extras.get("offset", 0 * ones))
+    name = f"The response {response.name!r}"
+    if outcomes.family == kinds.NORMAL:
+        if not np.ptp(outcomes.y - outcomes.offset):
+            raise InputError(f"{name} is constant, so there is nothing to explain.")
+        return outcomes
+    require_counts(response, name)
+    if outcomes.family == kinds.BINOMIAL:
+        require_counts(pd.Series(size), "trials")
+        if (over := outcomes.y > size).any():
+            limit = "its trials" if "trials" in extras else "1"
+            raise InputError(
+                f"{name} exceeds {limit} at {listing(response.index[over], 5)}. Code a binary "
+                f'response as 0 and 1, as "I({response.name} == 2)" does, or pass trials=.'
+            )
+    elif (impossible := (size < 0) | ((size == 0) & (outcomes.y > 0))).any():
+        raise InputError(
+            f"The exposure is negative, or is zero although there are events, at "
+            f"{listing(response.index[impossible], 5)}."
+        )
+    if not size.any():
+        raise InputError("Every row has zero trials or zero exposure, so there are no data.")
+    return outcomes
+
+
+def assemble[F: Glm](
+    family: type[F],
+    design: Design,
+    terms: Sequence[Term],
+    outcomes: Outcomes,
+    prior: Any,
+    rows: float,
+    flat_columns: int = 0,
+) -> F:
+    """Scale the prior to the data. ``flat_columns`` after the intercept share its flat prior."""
+    prior = priors.GPrior() if prior is None else prior
+    positions, _ = renumbered(terms, design.has_intercept)
+    matrix = design.matrix if terms == design.terms else design.matrix[:, positions]
+    columns = [design.columns[j] for j in positions]
+    found = interpret(prior, columns, design.has_intercept + flat_columns, rows)
+    if not (found and isinstance(prior, _PRIORS)):
+        raise InputError(
+            f"{prior!r:.80} is not a prior for this model. Use GPrior, Normal, Flat or InverseG."
+        )
+    if fitting.is_one_sided(outcomes) and not isinstance(prior, priors.Normal):
+        raise InputError(
+            f"The response {design.response.name!r} is all "
+            f"{'successes' if outcomes.y.any() else 'zeros'}, "
+            "so a prior that is flat or scaled by the data gives no posterior. Use a proper "
+            "prior such as Normal(0, 2.5)."
+        )
+    null, used = fitting.fit_null(outcomes, rows), outcomes.size > 0
+    weights = (
+        np.where(used, 1.0 if isinstance(prior, priors.InverseG) else null.weights, 0) + 1e-300
+    )
+    squares = LeastSquares.of(matrix, outcomes.y, weights, design.has_intercept)
+    squares = replace(squares, rows=int(used.sum()))
+    if squares.size > squares.rows and not isinstance(prior, priors.Normal):
+        raise InputError(
+            f"The model has {squares.size} coefficients and only {squares.rows} rows. "
+            "Drop some terms, or use a Normal prior."
+        )
+    require_independent(squares, columns, design.has_intercept)
+    chosen, label = found
+    if isinstance(prior, priors.GPrior):
+        label += f"; information taken at the intercept {null.level:.4g}"
+    return family(design, terms, squares, chosen, label, None, matrix, outcomes, null)
+
+
+def checked[F: Glm](model: F) -> F:
+    """Refuse a model whose posterior is improper, and note data that the prior alone holds."""
+    outcomes = model.outcomes
+    if outcomes.family == kinds.NORMAL:
+        if model.mode.dispersion < 1e-13 * np.abs(outcomes.y).max():
+            raise InputError("The formula fits perfectly, which leaves nothing to estimate σ from.")
+        gain = len(outcomes.y) * np.log(np.sqrt(np.mean(outcomes.y**2)) / model.mode.dispersion)
+        if outcomes.link == kinds.LOG and gain < 20 and (model.flat or model.has_improper_g):
+            raise InputError(
+                "The data do not rule out a mean of 0, which the log link never reaches, so an "
+                "improper prior gives no posterior. Use a Normal prior."
+            )
+    separated = fitting.separation(outcomes, model.matrix, model.maximum)
+    if not separated.any():
+        return model
+    where = listing(model.design.response.index[separated], 5)
+    cause = (
+        f"The data are separated: the fit to the row(s) or cell(s) {where} improves without end."
+    )
+    flat_ones = model.matrix[:, : model.flat]
+    is_unheld = model.flat > 1 and separated_rows(outcomes, flat_ones).any()
+    if is_unheld or (model.has_improper_g and separated[outcomes.size > 0].all()):
+        raise InputError(
+            f"{cause} An improper prior then gives no posterior. Use GPrior() or Normal."
+        )
+    return noting(model, f"{cause} Only the prior keeps some coefficients finite.")
+
+
+def noting[F: Glm](model: F, note: str) -> F:
+    """Warn of something in the data, and keep it in the model's description."""
+    if not note:
+        return model
+    warnings.warn(note, DataWarning, skip_file_prefixes=(__file__.rpartition("glm")[0],))
+    return replace(model, notes=(*model.notes, note))
+
+
+def _overdispersion(model: Glm) -> str:
+    outcomes, df = model.outcomes, model.squares.rows - model.squares.size
+    if model.maximum is None:
+        return ""
+    mean = outcomes.size * inverse_link(
+        outcomes.link, model.matrix @ model.maximum.centre + outcomes.offset
+    )
+    pearson = np.sum((outcomes.y - mean)[mean > 0] ** 2 / mean[mean > 0])
+    if df < 1 or pearson < 1.5 * df or special.chdtrc(df, pearson) > 1e-3:
+        return ""
+    return (
+        f"The counts are overdispersed: they vary {pearson / df:.3g} times as much as Poisson "
+        "counts would, which inflates Bayes factors. Consider family='negative_binomial'."
+    )

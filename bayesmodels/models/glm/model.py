@@ -1,0 +1,218 @@
+"""The GLM family."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.terms import Term
+from bayesmodels.models import coefficients
+from bayesmodels.models.abilities import Estimates, Search, Submodels
+from bayesmodels.models.distributions import LinearNormal, PowerLaw, ScaleInvariant
+from bayesmodels.models.factory import data
+from bayesmodels.models.glm import fitting
+from bayesmodels.models.glm.classical import maximum_likelihood
+from bayesmodels.models.glm.kinds import DISPERSIONS, LINKS, describe_kind
+from bayesmodels.models.glm.prediction import predict_rows
+from bayesmodels.models.glm.response import Counts
+from bayesmodels.models.glm.submodels import GlmSubmodels
+from bayesmodels.models.linear import LinearFamily, precision_root
+from bayesmodels.models.posterior import Draws
+from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
+from bayesmodels.models.transforms import LogSinh, Radial, Tensor, Whitened
+from bayesmodels.numerics import glm_likelihood as glm
+from bayesmodels.numerics.g_mixtures import FixedG
+from bayesmodels.numerics.glm_modes import Outcomes
+from bayesmodels.numerics.least_squares import invert_triangular
+from bayesmodels.numerics.linear_updates import ZellnerPrior
+from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.sampling.structure import setting
+
+_ALPHA_PRIOR = 0.4, 0.3
+"""The shape and scale of the inverse gamma prior on α, which reaches from 0.05 to Poisson."""
+
+
+@dataclass(frozen=True, eq=False)
+class Glm(LinearFamily):
+    """link(mean) = Xβ + offset. `squares` weighs the rows by their information under the null."""
+
+    matrix: np.ndarray
+    outcomes: Outcomes
+    null: fitting.NullFit
+    notes: tuple[str, ...] = ()
+
+    @property
+    def dispersion_name(self) -> str | None:
+        return DISPERSIONS.get(self.outcomes.family)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        others = [self.dispersion_name] if self.dispersion_name else []
+        if not self.columns:
+            return Parameters({name: {} for name in others})
+        return coefficients.coefficient_parameters(self.columns, self.terms, others)
+
+    @property
+    def _is_normal(self) -> bool:
+        return self.outcomes.family == glm.NORMAL
+
+    @property
+    def observed(self) -> dict[str, np.ndarray]:
+        return {"y": self.outcomes.y.astype(float if self._is_normal else np.int64)}
+
+    @cached_property
+    def observations(self) -> Observations:
+        size = self.outcomes.size
+        trials = size if self.outcomes.family == glm.BINOMIAL and (size != 1).any() else None
+        return Observations.of(
+            [self.design.response], is_discrete=not self._is_normal, given=trials
+        )
+
+    @property
+    def improper(self) -> frozenset[Improper]:
+        if self.truncated_prior():
+            return frozenset()
+        link = LINKS[self.outcomes.link]
+        level = LEVEL if link == "identity" else Improper(f"a flat intercept under the {link} link")
+        found = self.flat_priors(level) | ({SCALE} if self._is_normal else set())
+        if self.has_improper_g:
+            found.add(Improper(f"the weight t^(−3/4) on the scale under the {link} link"))
+        return frozenset(found)
+
+    @property
+    def has_walls(self) -> bool:
+        return self.outcomes.has_walls
+
+    def truncated_prior(self) -> Self | None:
+        is_bounded = self.outcomes.kind == glm.BINOMIAL + glm.IDENTITY
+        is_proper = not (self.flat or self.has_improper_g)
+        if not (self.has_walls and (is_bounded or is_proper) and self.columns):
+            return None
+        nothing = np.zeros_like(self.outcomes.y)
+        return replace(self, outcomes=replace(self.outcomes, y=nothing, size=nothing))
+
+    def describe(self) -> dict[str, str]:
+        priors = {
+            "sigma": "; 1/σ² on σ²",
+            "alpha": f"; InverseGamma{_ALPHA_PRIOR} on alpha, where variance = mean + mean²/alpha",
+            None: "",
+        }
+        lines = {
+            "Model": f"{describe_kind(self.outcomes)}, {self.design.formula(self.design_terms)}",
+            "Data": self.describe_rows(),
+            "Prior": self.label + priors[self.dispersion_name],
+        }
+        return lines | ({"Note": " ".join(self.notes)} if self.notes else {})
+
+    @cached_property
+    def prior_root(self) -> np.ndarray:
+        """The root of the prior's precision. For `InverseG`, of a normal that is about as wide."""
+        root = precision_root(self.prior, self.squares)
+        if isinstance(self.prior, ZellnerPrior) and isinstance(self.prior.mixing, FixedG):
+            return root / np.sqrt(self.prior.mixing.g)
+        return (
+            root / np.sqrt(self.null.rows * (1 + self.null.level**2))
+            if self.has_improper_g
+            else root
+        )
+
+    @cached_property
+    def mode(self) -> fitting.Mode:
+        """The posterior's mode and spread, roughly."""
+        return fitting.fit_one(
+            self.outcomes, self.matrix, self.null, self.prior_root, self.prior.mean
+        )
+
+    @cached_property
+    def maximum(self) -> fitting.Mode | None:
+        """The maximum of the likelihood, or where the search for it stopped."""
+        is_wide = self.squares.size > self.squares.rows
+        return None if is_wide else fitting.fit_one(self.outcomes, self.matrix, self.null)
+
+    def declare(self, model: pm.Model) -> None:
+        outcomes = self.outcomes
+        model.add_coord("row", length=len(outcomes.y))
+        eta = data(model, "offset", outcomes.offset, "row")
+        if self.columns:
+            eta = pt.dot(data(model, "X", self.matrix, ("row", "term")), self._declare_beta()) + eta
+        observed = {"observed": data(model, "y_data", self.observed["y"], "row"), "dims": "row"}
+        if self._is_normal:
+            sigma = ScaleInvariant("sigma", setting(self.mode.dispersion))
+            pm.Normal("y", pt.exp(eta) if outcomes.link == glm.LOG else eta, sigma, **observed)
+            return
+        alpha = setting(1.0)
+        if self.dispersion_name:
+            alpha = pm.InverseGamma("alpha", *_ALPHA_PRIOR, default_transform=LogSinh())
+        size = data(
+            model, "trials" if outcomes.family == glm.BINOMIAL else "exposure", outcomes.size, "row"
+        )
+        Counts("y", setting(outcomes.kind), eta, size, alpha, **observed)
+
+    def _declare_beta(self) -> Tensor:
+        centre, spread = self.mode.centre, self.mode.spread
+        options = {"dims": "term", "default_transform": Whitened(centre, spread)}
+        if not self.has_improper_g:
+            arguments = self.prior.mean, self.prior_root, 1.0, centre
+            return LinearNormal("beta", *map(setting, arguments), **options)
+        # The prior has a spike at β = 0, which matters only if the likelihood reaches it.
+        if fitting.reaches_zero(self.outcomes, self.mode):
+            options["default_transform"] = Radial(spread, 2.0 * len(centre))
+            centre = centre + 0.1 * spread.sum(axis=1)
+        return PowerLaw("beta", setting(self.squares.root), setting(centre), **options)
+
+    def on_coefficients(self, region: Region) -> Region:
+        """Refuse a hypothesis about the dispersion, and drop its column."""
+        if region.involved[-1] >= len(self.columns):
+            raise coefficients.no_prior_probability(
+                f"{self.dispersion_name} is a nuisance parameter", "compare whole models"
+            )
+        return region.leading(len(self.columns))
+
+    def restrict(self, equalities: Region) -> Self:
+        smaller, offset, basis = self.substituted(self.on_coefficients(equalities))
+        outcomes = self.outcomes.shifted(self.matrix @ offset)
+        return replace(smaller, matrix=self.matrix @ basis, outcomes=outcomes)
+
+    def prior_probability(self, inequalities: Region) -> Estimate:
+        region = self.on_coefficients(inequalities)
+        if region.involved[0] < self.flat:
+            raise coefficients.no_prior_probability(
+                "it involves a coefficient whose prior is flat",
+                "choose a proper prior such as Normal",
+            )
+        if self.has_improper_g and not coefficients.centred_on(region, self.prior.mean):
+            raise coefficients.no_prior_probability(
+                "the scale of InverseG is improper",
+                "compare coefficients with 0 or with each other",
+            )
+        spread = np.zeros_like(self.prior_root)
+        spread[self.flat :, self.flat :] = invert_triangular(
+            self.prior_root[self.flat :, self.flat :]
+        )
+        return coefficients.elliptical_probability(region, self.prior.mean, spread)
+
+    def submodel(self, terms: Sequence[Term]) -> Self:
+        columns, _ = coefficients.renumbered(terms, self.design.has_intercept)
+        return replace(super().submodel(terms), matrix=self.matrix[:, columns], notes=())
+
+    def submodels(self, search: Search) -> Submodels:
+        return GlmSubmodels(self, search.space, search.score)
+
+    def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
+        if null is not None and null.involved[-1] >= len(self.columns):
+            raise InputError("The classical tests of a GLM are about its coefficients.")
+        null = None if null is None else null.leading(len(self.columns))
+        return maximum_likelihood(self, null, levels, **options)
+
+    def predict(
+        self, draws: Draws, new_data: Any, levels: np.ndarray, rng: np.random.Generator | None
+    ) -> pd.DataFrame:
+        return predict_rows(self, draws, new_data, levels, rng)

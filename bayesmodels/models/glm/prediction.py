@@ -1,0 +1,85 @@
+"""Predictions of a GLM from posterior draws."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.arrays import require_counts
+from bayesmodels.inputs.formulas import read_extra
+from bayesmodels.inputs.options import listing
+from bayesmodels.models.glm.response import draw_response
+from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws
+from bayesmodels.numerics import glm_likelihood as glm
+from bayesmodels.numerics.glm_modes import inverse_link
+
+if TYPE_CHECKING:
+    from bayesmodels.models.glm.model import Glm
+
+_BLOCK_VALUES = 2**19
+
+
+def predict_rows(
+    model: "Glm", draws: Draws, new_data: Any, levels: np.ndarray, rng: np.random.Generator | None
+) -> pd.DataFrame:
+    """Summarise each row's count or value or, if ``rng`` is None, its mean."""
+    outcomes, index = model.outcomes, model.design.response.index
+    matrix, offset, size = model.matrix, outcomes.offset, outcomes.size
+    if new_data is not None:
+        matrix, frame = model.design.for_new_rows(new_data, model.design_terms)
+        matrix, index = model.select_columns(matrix), frame.index
+        offset = _extra(model, frame, "offset", 0.0)
+        size = _extra(
+            model, frame, "trials" if outcomes.family == glm.BINOMIAL else "exposure", 1.0
+        )
+    dispersion = draws.get(model.dispersion_name or "", np.ones(1))
+    table, step = np.empty((len(index), 4)), max(_BLOCK_VALUES // len(draws["beta"]), 1)
+    for rows in (slice(start, start + step) for start in range(0, len(index), step)):
+        eta = matrix[rows] @ draws["beta"].T + offset[rows, None]
+        rate, sizes = inverse_link(outcomes.link, eta), size[rows, None]
+        if outcomes.has_walls:
+            highest = 1.0 if outcomes.family == glm.BINOMIAL else np.inf
+            if (outside := ((rate < 0) | (rate > highest)).any(axis=1)).any():
+                raise InputError(
+                    f"At the row(s) {listing(index[rows][outside], 5)} this link can give a mean "
+                    "outside its range, so the model makes no prediction there."
+                )
+        values = means = sizes * rate
+        variance = means.var(axis=1, ddof=1)
+        if rng is not None:
+            values = draw_response(outcomes.kind, eta, sizes, dispersion, rng)
+            variance += np.mean(_variance(outcomes.family, means, rate, dispersion), axis=-1)
+        ends = np.quantile(values, levels, axis=1, method="inverted_cdf")
+        table[rows] = np.column_stack([means.mean(axis=1), np.sqrt(variance), *ends])
+    return pd.DataFrame(table, index=index, columns=SUMMARY_COLUMNS)
+
+
+def _variance(
+    family: int, mean: np.ndarray, rate: np.ndarray, dispersion: np.ndarray
+) -> np.ndarray:
+    if family == glm.NORMAL:
+        return dispersion**2
+    if family == glm.BINOMIAL:
+        return mean * (1 - rate)
+    return mean if family == glm.POISSON else mean + mean**2 / dispersion
+
+
+def _extra(model: "Glm", frame: pd.DataFrame, key: str, default: float) -> np.ndarray:
+    """Read the offset, exposure or trials of new rows. Without trials, a row is one trial."""
+    name, fitted = model.design.extra_columns.get(key, key), model.design.extras.get(key)
+    if fitted is None or name not in frame.columns:
+        # An exposure of zeros and ones only says which of the fitted rows were observed.
+        if (
+            key == "trials"
+            or fitted is None
+            or (key == "exposure" and np.isin(fitted, (0, 1)).all())
+        ):
+            return np.full(len(frame), default)
+        raise InputError(f"The model has an {key}, so new_data needs the column {name!r}.")
+    values = read_extra(name, key, frame)
+    if values.isna().any() or (key == "exposure" and (values < 0).any()):
+        raise InputError(f"Column {name!r} of new_data has missing or negative values.")
+    if key == "trials":
+        require_counts(values, f"Column {name!r} of new_data")
+    return values.to_numpy()

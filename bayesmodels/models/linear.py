@@ -1,0 +1,198 @@
+"""What the families with a design matrix share: their columns, submodels and restrictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from bayesmodels import priors
+from bayesmodels.errors import InputError, UndefinedBayesFactor
+from bayesmodels.inputs.formulas import Design
+from bayesmodels.inputs.options import listing
+from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.terms import Term
+from bayesmodels.models import coefficients
+from bayesmodels.models.coefficients import by_column
+from bayesmodels.models.family import Family
+from bayesmodels.models.provenance import Improper
+from bayesmodels.numerics.g_mixtures import FixedG, HarmonicG, HyperGDensity, InverseGammaG
+from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
+from bayesmodels.numerics.linear_updates import NormalPrior, ZellnerPrior
+from bayesmodels.search.space import ModelPrior, TermSpace
+
+type CoefficientPrior = ZellnerPrior | NormalPrior
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFamily(Family):
+    """Some terms of a design, the factor of their columns that a g-prior uses, and the prior."""
+
+    design: Design
+    design_terms: Sequence[Term]
+    squares: LeastSquares
+    prior: CoefficientPrior
+    label: str
+    free: np.ndarray | None
+    """Under equalities, the columns left free. `squares` and `prior` are then theirs."""
+
+    @cached_property
+    def _layout(self) -> tuple[np.ndarray, tuple[Term, ...]]:
+        positions, terms = coefficients.renumbered(self.design_terms, self.design.has_intercept)
+        return (positions, terms) if self.free is None else (positions[self.free], ())
+
+    @property
+    def terms(self) -> Sequence[Term]:
+        return self._layout[1]
+
+    @property
+    def required_terms(self) -> Sequence[str]:
+        return ()
+
+    @property
+    def model_prior(self) -> ModelPrior:
+        return priors.BetaBinomial()
+
+    @property
+    def search_methods(self) -> Sequence[str]:
+        return ()
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return [self.design.columns[column] for column in self._layout[0]]
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.design.has_intercept and 0 in self._layout[0]
+
+    @property
+    def flat(self) -> int:
+        """How many of the first coefficients have a flat prior."""
+        return self.prior.flat if isinstance(self.prior, ZellnerPrior) else 0
+
+    def select_columns(self, matrix: np.ndarray) -> np.ndarray:
+        """Keep this model's columns of a full design matrix."""
+        is_whole = np.array_equal(self._layout[0], np.arange(matrix.shape[1]))
+        return matrix if is_whole else matrix[:, self._layout[0]]
+
+    def flat_priors(self, level: Improper) -> set[Improper]:
+        """List the flat priors: ``level`` for the intercept, and one for each other column."""
+        lengths = self.squares.lengths(False)
+        return {
+            level
+            if self.has_intercept and j == 0
+            else Improper(f"a flat prior on {self.columns[j]}", f"{lengths[j]:.9e} {level}")
+            for j in range(self.flat)
+        }
+
+    def describe_rows(self) -> str:
+        """Say how many rows the model has, and how many it lost."""
+        dropped = f" ({self.design.dropped} dropped for missing values)"
+        return f"{len(self.design.response):,} rows{dropped if self.design.dropped else ''}"
+
+    def substituted(self, equalities: Region) -> tuple[Self, np.ndarray, np.ndarray]:
+        """Solve equalities as β = offset + basis · γ; return the model of γ, offset and basis."""
+        offset, basis, free = coefficients.solve_equalities(equalities, self.terms)
+        if tested := [self.columns[j] for j in equalities.involved if j < self.flat]:
+            raise UndefinedBayesFactor(
+                f"There is no Bayes factor: the prior on {listing(tested)} is flat, and so "
+                "improper. Choose a prior that covers it, such as GPrior() for slopes or "
+                "GPrior(intercept='shrunk') for the intercept."
+            )
+        prior: CoefficientPrior
+        if isinstance(self.prior, ZellnerPrior):
+            lengths = self.squares.lengths(bool(self.flat))[:-1]
+            centre = coefficients.nearest_centre(self.prior.mean, offset, basis, lengths)
+            prior = replace(self.prior, mean=centre)
+        else:
+            prior = self.prior.subsets(free)
+        squares = self.squares.substitute(offset, basis)
+        return replace(self, squares=squares, prior=prior, free=free), offset, basis
+
+    def submodel(self, terms: Sequence[Term]) -> Self:
+        """Keep some of the terms, under the same kind of prior."""
+        columns, _ = coefficients.renumbered(terms, self.design.has_intercept)
+        kept = [old for old, new in zip(self.design_terms, self.terms, strict=True) if new in terms]
+        squares, prior = self.squares.subsets(columns), self.prior.subsets(columns)
+        return replace(self, design_terms=kept, squares=squares, prior=prior)
+
+    def columns_of(self, space: TermSpace, masks: np.ndarray) -> np.ndarray:
+        """Mark the columns of some submodels, one in each row."""
+        present = np.ones((len(masks), len(self.columns)), dtype=bool)
+        for j, term in enumerate(space.free):
+            present[:, term.columns] = (masks >> j & 1)[:, None]
+        return present
+
+    def require_comparable(self, space: TermSpace) -> None:
+        """Refuse a search among submodels that differ in their improper priors."""
+        if any(min(term.columns) < self.flat for term in space.free):
+            raise UndefinedBayesFactor(
+                "A flat prior on the coefficients is improper, so it gives no Bayes factors "
+                "between submodels. Use a g-prior such as GPrior(), or score='bic'."
+            )
+        if self.has_improper_g and not (self.has_intercept or space.forced):
+            raise UndefinedBayesFactor(
+                "InverseG gives no evidence for a model with no columns. Add an intercept, "
+                "or force a term in with keep=."
+            )
+
+    @property
+    def has_improper_g(self) -> bool:
+        is_harmonic = isinstance(self.prior, ZellnerPrior) and isinstance(
+            self.prior.mixing, HarmonicG
+        )
+        return is_harmonic and self.squares.size > 0
+
+
+def interpret(
+    prior: Any, columns: Sequence[str], flat: int, rows: float
+) -> tuple[CoefficientPrior, str] | None:
+    """Return a prior's numbers and a description that shows its defaults; None for another kind.
+
+    A g-prior leaves the first ``flat`` columns flat, unless it is of the kind that covers all.
+    """
+    zero, rest = np.zeros(len(columns)), "; flat intercept" if flat else ""
+    match prior:
+        case priors.GPrior(g, mean, intercept):
+            if intercept == "shrunk":
+                flat, rest = 0, ""
+            mean = by_column(mean or 0.0, columns, "GPrior's mean", skip=flat, default=0.0)
+            label = f"{prior!r}, with g = n = {rows:.0f}" if g is None else repr(prior)
+            return ZellnerPrior(mean, flat, FixedG(g or rows)), label + rest
+        case priors.ZellnerSiow(scale):
+            mixing = InverseGammaG(rows * scale**2 / 2)
+            return ZellnerPrior(zero, flat, mixing), f"{prior!r}, with n = {rows:.0f}{rest}"
+        case priors.HyperG(a):
+            return ZellnerPrior(zero, flat, HyperGDensity(a)), f"{prior!r}{rest}"
+        case priors.InverseG():
+            return ZellnerPrior(zero, 0, HarmonicG()), repr(prior)
+        case priors.Flat() | priors.Jeffreys():
+            return ZellnerPrior(zero, len(columns), FixedG(1.0)), repr(prior)
+        case priors.Normal(mean, sd):
+            spread = np.diag(by_column(sd, columns, "Normal's sd"))
+            return NormalPrior(
+                by_column(mean, columns, "Normal's mean", default=0.0), spread
+            ), repr(prior)
+        case priors.NormalInverseGamma(mean, precision, shape, rate):
+            mean = by_column(mean, columns, "NormalInverseGamma's mean", default=0.0)
+            return NormalPrior(mean, _spread(precision, columns), shape, rate), repr(prior)
+    return None
+
+
+def _spread(precision: Any, columns: Sequence[str]) -> np.ndarray:
+    if isinstance(precision, priors.ByName) or np.ndim(precision) < 2:
+        return np.diag(by_column(precision, columns, "NormalInverseGamma's precision") ** -0.5)
+    if len(precision) != len(columns):
+        raise InputError(
+            f"The precision matrix has {len(precision)} rows, but the model has {len(columns)} "
+            "coefficients, counting the intercept."
+        )
+    return invert_triangular(np.linalg.cholesky(precision, upper=True))
+
+
+def precision_root(prior: CoefficientPrior, squares: LeastSquares) -> np.ndarray:
+    """Return the triangular root of a prior's precision, before any g or σ²; flat rows are 0."""
+    if isinstance(prior, NormalPrior):
+        return np.linalg.inv(prior.spread)
+    return squares.root * (np.arange(squares.size) >= prior.flat)[:, None]

@@ -1,0 +1,189 @@
+"""Log-linear models: Poisson GLMs of the cells of a table."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.formulas import Design, read_design
+from bayesmodels.inputs.options import listing
+from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.tables import read_cells
+from bayesmodels.inputs.terms import Term, find_terms, spelling
+from bayesmodels.models.factory import build
+from bayesmodels.models.glm.factory import assemble, checked, noting
+from bayesmodels.models.glm.model import Glm
+from bayesmodels.models.recipes import factory
+from bayesmodels.numerics import glm_likelihood as kinds
+from bayesmodels.numerics.glm_modes import Outcomes
+
+
+@factory()
+def loglinear(
+    formula: str,
+    data: Any,
+    *,
+    prior: Any = None,
+    fixed: str | Iterable[str] = (),
+    structural_zeros: Any = None,
+    missing: str = "raise",
+) -> pm.Model:
+    """Model the cells of a table as Poisson counts whose log means add up effects of factors.
+
+    Parameters
+    ----------
+    formula : str
+        A hierarchical formula such as ``"count ~ (a + b + c)**2"``. Every variable on the right
+        is a factor. For raw records, leave the left side empty.
+    data : DataFrame, Series or array
+        Long counts, raw records, a crosstab with named axes, or an array whose axes follow the
+        order in which the formula names them. Counts are summed over any other columns, and a
+        cell that is absent counts as zero.
+    prior : GPrior, Normal, Flat or InverseG, optional
+        ``GPrior()`` by default, with n the total count.
+    fixed : str or sequence of str
+        Margins that the design of the study fixed, as terms such as ``"sex"`` or ``"a:b"``.
+    structural_zeros : optional
+        Cells that cannot occur, which leave the likelihood: a list such as
+        ``[{"a": "x", "b": "y"}]``, the name of a boolean column, or a mask shaped like the data.
+    missing : {"raise", "drop"}
+        What to do with rows that lack a level or a count.
+
+    Returns
+    -------
+    pymc.Model
+        With the variable ``beta`` (dimension ``term``). Each factor's first level is its baseline.
+
+    Examples
+    --------
+    >>> days = bm.datasets.load("airquality_table")
+    >>> fit = bm.fit(bm.loglinear("count ~ (ozone + temperature + month)**2", days), seed=1)
+    >>> fit.bayes_factor("ozone:month = 0").meaning
+    'ozone and month are independent given temperature'
+    """
+    formula, cells, dropped = read_cells(formula, data, structural_zeros, missing)
+    design = replace(read_design(formula, cells, missing=missing, extras={}), dropped=dropped)
+    _require_hierarchical(design)
+    margins = find_terms(fixed, design.terms)
+    held = [t for t in design.terms if any(m == t or m.contains(t) for m in margins)]
+    terms = _estimable(design, [*held, *(term for term in design.terms if term not in held)])
+    counts = design.response.to_numpy(copy=True)
+    outcomes = Outcomes(
+        kinds.POISSON + kinds.LOG, counts, np.ones(len(counts)), np.zeros(len(counts))
+    )
+    flat = sum(len(term.columns) for term in terms if term.name in {t.name for t in held})
+    model = assemble(LogLinear, design, terms, outcomes, prior, counts.sum(), flat)
+    model = replace(
+        model, fixed=tuple(term.name for term in margins), held=tuple(t.name for t in held)
+    )
+    return build(checked(noting(model, empty_levels(design.response))))
+
+
+def empty_levels(counts: pd.Series) -> str:
+    """Report the levels that nobody falls in."""
+    totals = (counts.groupby(level=i, observed=True).sum() for i in range(counts.index.nlevels))
+    empty = [level for total in totals for level in total.index[total == 0]]
+    if not empty:
+        return ""
+    return (
+        f"The level(s) {listing(empty)} have no counts. They are kept, which changes the Bayes "
+        "factors; remove them if they could not have occurred."
+    )
+
+
+def _require_hierarchical(design: Design) -> None:
+    present: set[frozenset[str]] = {term.factors for term in design.terms} | (
+        {frozenset()} if design.has_intercept else set()
+    )
+    for term in design.terms:
+        for lower in itertools.combinations(sorted(term.factors), len(term.factors) - 1):
+            if frozenset(lower) not in present:
+                raise InputError(
+                    f"A log-linear model must be hierarchical, but it has {term.name!r} without "
+                    f"{':'.join(lower) or 'the intercept'!r}. Write a*b for a + b + a:b."
+                )
+
+
+def _estimable(design: Design, terms: Sequence[Term]) -> tuple[Term, ...]:
+    """Drop the columns that structural zeros leave nothing to estimate from."""
+    if len(design.matrix) == np.prod([design.sample[c].cat.categories.size for c in design.sample]):
+        return tuple(terms)
+    kept: list[Term] = []
+    for term in terms:
+        basis = [0, *(j for lower in kept if term.contains(lower) for j in lower.columns)]
+        size = len(basis)
+        for column in term.columns:
+            if np.linalg.matrix_rank(design.matrix[:, [*basis, column]]) > len(basis):
+                basis.append(column)
+        if len(basis) > size:
+            kept.append(replace(term, columns=tuple(basis[size:])))
+    return tuple(kept)
+
+
+@dataclass(frozen=True, eq=False)
+class LogLinear(Glm):
+    """A Poisson GLM whose rows are the cells of a table."""
+
+    fixed: tuple[str, ...] = ()
+    held: tuple[str, ...] = ()
+    """The terms of the fixed margins, and those beneath them."""
+
+    @property
+    def required_terms(self) -> Sequence[str]:
+        return [t.name for t in self.terms if len(t.factors) == 1 or t.name in self.held]
+
+    def describe(self) -> dict[str, str]:
+        counts, design = self.design.response, self.design
+        cells = np.prod([design.sample[name].cat.categories.size for name in design.sample])
+        data = f"{counts.sum():,.0f} counts in {len(counts):,} cells ({(counts == 0).sum()} empty)"
+        if cells > len(counts):
+            data += f"; {cells - len(counts)} structural zeros"
+        if design.dropped:
+            data += f"; {design.dropped} rows dropped for missing values"
+        plan = (
+            f"the margin(s) {' and '.join(self.fixed)} fixed" if self.fixed else "no margin fixed"
+        )
+        model = f"log-linear, {design.formula(self.design_terms)}; Poisson sampling with {plan}"
+        return super().describe() | {"Model": model, "Data": data}
+
+    def restrict(self, equalities: Region) -> Self:
+        held = [
+            t.name
+            for t in self.terms
+            if t.name in self.held and np.isin(t.columns, equalities.involved).any()
+        ]
+        if held:
+            raise InputError(f"{listing(held)} belongs to a fixed margin, so it is in every model.")
+        return super().restrict(equalities)
+
+    def meaning(self, region: Region) -> str:
+        zeroed = set(region.involved)
+        if len(region.inequalities) or len(region) != len(zeroed) or region.lower.any():
+            return ""
+        removed = [term for term in self.terms if zeroed.issuperset(term.columns)]
+        if sum(len(term.columns) for term in removed) != len(zeroed):
+            return ""
+        lowest = [term for term in removed if not any(term.contains(other) for other in removed)]
+        return "; ".join(self._without(term) for term in lowest)
+
+    def _without(self, term: Term) -> str:
+        names = [
+            spelling(name)[0] if name.startswith("C(") else name for name in term.name.split(":")
+        ]
+        if len(term.factors) == 1:
+            return f"the levels of {term.name} are equally likely"
+        if len(term.factors) > 2:
+            *first, last = names
+            return f"the association of {_joined(first)} is the same at every level of {last}"
+        others = [t.name for t in self.terms if len(t.factors) == 1 and not term.contains(t)]
+        given = f" given {_joined(others)}" if others else ""
+        return f"{_joined(names)} are independent{given}"
+
+
+def _joined(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

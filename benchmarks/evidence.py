@@ -1,0 +1,85 @@
+"""Evidence from existing draws against R's bridgesampling, and table searches against conting.
+
+The square of conting's Monte Carlo error falls in proportion to the time spent, so its time is
+scaled to the error that bayesmodels reaches.
+"""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+import bayesmodels as bm
+from benchmarks.measure import in_r, predictors, time_line, timed
+
+BRIDGE = """
+    library(bridgesampling); k <- {size}; x <- as.matrix(d[1:{rows}, 1:k]); y <- d$y[1:{rows}]
+    draws <- as.matrix(d[, k + 1 + 1:k]); ends <- setNames(rep(Inf, k), colnames(draws))
+    density <- function(b, data) {{
+        eta <- x %*% b; sum(y * eta - log1p(exp(eta))) + sum(dnorm(b, 0, 2, log=TRUE))
+    }}
+    once <- function() bridge_sampler(
+        draws, log_posterior=density, data=NULL, lb=-ends, ub=ends, method="warp3", silent=TRUE
+    )
+"""
+
+
+def bridging(size, rows=200, repeats=10):
+    rng, x = np.random.default_rng(size), predictors(rows, size)
+    y = (rng.random(rows) < 1 / (1 + np.exp(-x @ rng.normal(0, 0.3, size)))).astype(int)
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=x.to_numpy() @ pm.Normal("b", 0, 2, shape=size), observed=y)
+    idata = bm.fit(model, seed=1).idata
+    bm.evidence(model, idata)
+    seconds, logs = timed(
+        lambda: [bm.evidence(model, idata, seed=s).log for s in range(repeats)], 1
+    )
+    draws = pd.DataFrame(idata.posterior["b"].values.reshape(-1, size)).add_prefix("b")
+    setup = BRIDGE.format(size=size, rows=rows)
+    table = pd.concat([x.assign(y=y), draws], axis=1)
+    theirs, expected = in_r(setup, f"replicate({repeats}, once()$logml)", "result", table)
+    agreement = (
+        f"same draws and method; logs differ by {abs(np.mean(logs) - expected.mean()):.3f}, "
+        f"and vary by {np.std(logs):.3f} here and {expected.std():.3f} there"
+    )
+    job = f"Evidence from 4,000 draws, {size} parameters"
+    return time_line(job, "bridgesampling", theirs / repeats, seconds / repeats, agreement)
+
+
+def searching(name, table, formula, runs=8):
+    def search(seed):
+        return bm.select(bm.loglinear(formula, table), model_prior=bm.Bernoulli(0.5), seed=seed)
+
+    search(0)
+    seconds, found = timed(lambda: [search(seed).inclusion for seed in range(runs)], 1)
+    interactions = [term for term in found[0].index if ":" in term]
+    ours = np.array([inclusion.posterior[interactions] for inclusion in found])
+    chain = f"bcct({formula.replace('**', '^')}, d, n.sample=5000, prior='UIP')"
+    shares = "inter_probs(fit, cutoff=0, n.burnin=500)"
+    theirs, expected = in_r(
+        f"library(conting); terms <- c({str(interactions)[1:-1]})",
+        f"replicate({runs}, {chain}, simplify=FALSE)",
+        f"t(sapply(result, function(fit) with({shares}, prob[match(terms, term)])))",
+        table,
+    )
+    error, their_error = (
+        max(search(0).error, ours.std(axis=0, ddof=1).max()),
+        expected.std(axis=0, ddof=1).max(),
+    )
+    agreement = (
+        f"inclusion to {np.abs(ours.mean(0) - expected.mean(0)).max():.3f}; conting took "
+        f"{theirs / runs:.2g} s for an error of {their_error:.3f}, scaled to our {error:.4f}"
+    )
+    scaled = theirs / runs * (their_error / error) ** 2
+    return time_line(f"`select` on {name}", "conting", scaled, seconds / runs, agreement)
+
+
+def run():
+    yield from (bridging(size) for size in (3, 20))
+    students = bm.datasets.load("hair_eye_color")
+    yield searching("a 4 × 4 × 2 table", students, "count ~ (hair + eye + sex)**3")
+    cells = pd.MultiIndex.from_product([list(levels) for levels in ("pq", "pqr", "pq", "pq")])
+    table = cells.to_frame(index=False, name=list("abce"))
+    signs = np.where(table == "p", 1, -1).T
+    effects = 3 + 0.12 * signs[0] * signs[1] + 0.1 * signs[2] * signs[3]
+    table["count"] = np.random.default_rng(0).poisson(np.exp(effects))
+    yield searching("a 2 × 3 × 2 × 2 table", table, "count ~ (a + b + c + e)**4")
