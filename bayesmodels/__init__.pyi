@@ -32,8 +32,10 @@ from .results.bayes_factor import BayesFactor as BayesFactor
 from .results.classical import Classical as Classical
 from .results.fit import Fit as Fit
 from .results.selection import Selection as Selection
+from .results.stepwise import Stepwise as Stepwise
 from .verbs.choosing import compare as compare
 from .verbs.choosing import select as select
+from .verbs.choosing import stepwise as stepwise
 from .verbs.fitting import classical as classical
 from .verbs.fitting import evidence as evidence
 from .verbs.fitting import fit as fit

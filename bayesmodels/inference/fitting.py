@@ -128,5 +128,7 @@ def model_evidence(model: pm.Model, idata: DataTree | None, seed: int) -> Eviden
 def _require_same_data(model: pm.Model, idata: DataTree) -> None:
     stored = idata.children.get("observed_data", DataTree()).dataset
     for name, values in handwritten.observed_values(model).items():
-        if name in stored and not np.array_equal(np.ravel(values), stored[name].values.ravel()):
+        if name in stored and not np.array_equal(
+            np.ravel(values), stored[name].values.ravel(), equal_nan=True
+        ):
             raise InputError(f"idata was sampled with other values of {name!r} than the model has.")

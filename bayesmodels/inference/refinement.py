@@ -14,6 +14,7 @@ from bayesmodels.models.family import Family
 from bayesmodels.models.posterior import Posterior
 from bayesmodels.numerics.logspace import normalised
 from bayesmodels.sampling.chains import Settings
+from bayesmodels.sampling.progress import track
 from bayesmodels.search.enumeration import Scored
 from bayesmodels.search.space import TermSpace
 
@@ -56,6 +57,11 @@ def _analysis(submodels: Submodels, mask: int, settings: Settings) -> FamilyAnal
     return FamilyAnalysis.of(submodels.family(mask), replace(settings, seed=seed))
 
 
+def sampled_evidence(submodels: Submodels, mask: int, seed: int) -> Evidence:
+    """Sample one model for its evidence."""
+    return _analysis(submodels, mask, Settings(draws=500, seed=seed)).evidence
+
+
 def _first_to_refine(
     masks: np.ndarray, log_weights: np.ndarray, terms: int, rng: np.random.Generator
 ) -> set[int]:
@@ -88,9 +94,9 @@ def refine(submodels: Submodels, space: TermSpace, seed: int) -> Refined:
     )
     found: dict[int, Evidence] = {}
     while pending:
-        settings = Settings(draws=500, seed=seed)
         found |= {
-            i: _analysis(submodels, int(masks[i]), settings).evidence for i in sorted(pending)
+            i: sampled_evidence(submodels, int(masks[i]), seed)
+            for i in track(sorted(pending), "Sampling models")
         }
         done = np.array(list(found))
         sampled = np.array([evidence.log for evidence in found.values()])
@@ -123,7 +129,9 @@ def sample_average(
     counts[counts.argmax()] += total - counts.sum()
     matrix, start, method = np.zeros((total, len(parameters))), 0, ""
     problems: dict[str, None] = {}
-    for mask, count in zip(masks[counts > 0], counts[counts > 0], strict=True):
+    for mask, count in track(
+        list(zip(masks[counts > 0], counts[counts > 0], strict=True)), "Sampling models"
+    ):
         analysis = _analysis(
             submodels, int(mask), Settings(max(-(-count // 4), 125), 4, settings.seed)
         )

@@ -14,11 +14,12 @@ from bayesmodels.inference.integrals import AIM, Integral, integrate
 from bayesmodels.inference.sampled import SampledPosterior
 from bayesmodels.inference.samplers import Samplers
 from bayesmodels.inference.trees import draws_in, parameters_of
+from bayesmodels.inputs.hypotheses import is_independence
 from bayesmodels.inputs.options import choice
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.models import handwritten
-from bayesmodels.models.abilities import IntegratesItself, Sampled, SamplesItself
+from bayesmodels.models.abilities import Decouples, IntegratesItself, Sampled, SamplesItself
 from bayesmodels.models.factory import build
 from bayesmodels.models.family import Family
 from bayesmodels.models.posterior import Draws
@@ -193,6 +194,16 @@ class FamilyAnalysis(SampledAnalysis):
             family.improper,
             found.problems,
         )
+
+    def named(self, hypothesis: str) -> Evidence | None:
+        if not (isinstance(self.family, Decouples) and is_independence(hypothesis)):
+            return None
+        if "independence" not in self._restricted:
+            settings = Settings(seed=int(self.settings.rng(13).integers(2**63)))
+            self._restricted["independence"] = FamilyAnalysis.of(
+                self.family.independent(), settings
+            )
+        return self._restricted["independence"].evidence
 
     def _smaller(self, equalities: Region, settings: Settings) -> SampledAnalysis:
         return FamilyAnalysis.of(self.family.restrict(equalities), settings)

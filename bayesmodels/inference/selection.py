@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from itertools import compress
 from operator import or_
 
 import numpy as np
@@ -12,6 +13,7 @@ import pymc as pm
 from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.inference.analysis import Analysis
 from bayesmodels.inference.evidence import Evidence
+from bayesmodels.inference.exploration import Exploration, explore_models
 from bayesmodels.inference.fitting import Fitted, exact_fit
 from bayesmodels.inference.refinement import Refined, refine, sample_average
 from bayesmodels.inference.trees import build_tree
@@ -39,6 +41,21 @@ class Selected:
     walk: Enumeration
     score: str
     seed: int
+    exploration: Exploration | None = None
+    """Set if the models were sampled, not listed."""
+
+    @property
+    def scope(self) -> str:
+        """Which models were scored, in words."""
+        return (
+            "submodels sampled by MCMC"
+            if self.exploration
+            else f"all {self.walk.count:,} submodels"
+        )
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return self.submodels.problems + (self.exploration.problems if self.exploration else ())
 
     def inclusion(self) -> pd.DataFrame:
         """Tabulate each term's prior and posterior probability, and the ratio of their odds."""
@@ -50,20 +67,25 @@ class Selected:
             "posterior": np.exp(walk.posterior_sums[:, 1] - np.logaddexp(*walk.posterior_sums.T)),
             "log_bf": log_bf,
         }
+        if self.exploration:
+            free["log_bf"] = self.exploration.log_odds - np.diff(walk.prior_sums)[:, 0]
+            free["error"] = self.exploration.errors
+            free["bound"] = np.array(["", "lower", "upper"])[self.exploration.bounds]
         table = pd.DataFrame(free, index=[term.name for term in self.space.free])
         table = table.reindex(pd.Index([term.name for term in self.space.terms], name="term"))
-        return table.fillna({"prior": 1.0, "posterior": 1.0})
+        return table.fillna({"prior": 1.0, "posterior": 1.0, "error": 0.0, "bound": ""})
 
     def models(self) -> pd.DataFrame:
         """Tabulate the most probable models."""
         top, smallest, space = self.walk.top, self.walk.smallest, self.space
-        bits = {term: 1 << j for j, term in enumerate(space.free)}
-        terms = [(term.name, bits.get(term, 0)) for term in space.terms]
-        labels = [
-            " + ".join([name for name, bit in terms if mask & bit == bit]) or "1"
-            for mask in top.masks.tolist()
-        ]
-        log_prior = space.log_prior[np.bitwise_count(top.masks)]
+        places = {term: j for j, term in enumerate(space.free)}
+        present = np.column_stack([space.states_of(top.masks), np.ones(len(top.masks), bool)])
+        present, terms = (
+            present[:, [places.get(t, -1) for t in space.terms]],
+            [t.name for t in space.terms],
+        )
+        labels = [" + ".join(compress(terms, row)) or "1" for row in present.tolist()]
+        log_prior = space.log_prior[space.sizes(top.masks)]
         names = self.submodels.names(top.masks) or {"model": labels}
         table = {
             "model": names["model"],
@@ -79,6 +101,8 @@ class Selected:
 
         Sampled models err independently. Those that were only screened may all err together.
         """
+        if self.exploration:
+            return float(self.exploration.errors.max())
         top = self.walk.top
         log_prior = self.space.log_prior[np.bitwise_count(top.masks)]
         errors = np.exp(top.log_scores + log_prior - self.walk.log_total) * top.errors
@@ -88,10 +112,7 @@ class Selected:
 
     def submodel(self, mask: int) -> pm.Model:
         """Build one of the models."""
-        family = self.submodels.family(mask)
-        if not len(family.parameters):
-            raise InputError("That model has no parameters, so there is nothing to fit.")
-        return build(family)
+        return build_submodel(self.submodels, mask)
 
     def median_mask(self) -> int:
         """Return the model of the terms that are more likely in than out, with their parents."""
@@ -100,17 +121,23 @@ class Selected:
 
     def average(self, settings: Settings) -> Fitted:
         """Mix the posteriors of all the models."""
-        rng = np.random.default_rng([settings.seed, 1])
-        masks, probabilities, error = models_to_average(
-            self.space, self.submodels.scores(), self.walk, rng
-        )
+        if found := self.exploration:
+            # Kept states are far enough apart to count as half an independent draw each.
+            masks, probabilities, error = (
+                found.masks,
+                found.shares,
+                float(np.sqrt(2 * found.shares.min())),
+            )
+        else:
+            scores, rng = self.submodels.scores(), settings.rng(1)
+            masks, probabilities, error = models_to_average(self.space, scores, self.walk, rng)
         mixture, family = self.submodels.average(masks, probabilities, settings), self.family
         if isinstance(mixture, ExactPosterior):
             fitted = exact_fit(self.model, family, _Average(self, mixture), mixture, settings)
         else:
             fitted, error = self._sampled_average(masks, probabilities, settings), 0.0
         weights = "BIC" if self.score == "bic" else "evidence"
-        lines = {"Average": f"over {self.walk.count:,} submodels, weighted by {weights}"}
+        lines = {"Average": f"over {self.scope}, weighted by {weights}"}
         return replace(fitted, description=fitted.description | lines, relative_error=error)
 
     def _sampled_average(
@@ -125,24 +152,43 @@ class Selected:
         )
 
 
-def search_terms(
+def open_search(
     model: pm.Model, keep: str | Iterable[str], prior: object, score: str, method: str, seed: int
-) -> Selected:
-    """Score every submodel."""
+) -> tuple[Family, TermSpace, Submodels]:
+    """Lay out the submodels of a model."""
     family = family_of(model)
     if not isinstance(family, Searchable):
         raise InputError(
-            "select needs an unchanged model from a factory that has terms, such as "
+            "Selection needs an unchanged model from a factory that has terms, such as "
             "bm.regression. To rank other models, use bm.compare."
         )
     kept = find_terms(keep, family.terms) + find_terms(family.required_terms, family.terms)
     space = TermSpace.of(family.terms, kept, family.model_prior if prior is None else prior)
-    choice(method, "method", ("auto", "enumerate", *family.search_methods))
-    submodels = family.submodels(Search(space, score, method, seed))
+    choice(method, "method", ("auto", "enumerate", "mcmc", *family.search_methods))
+    return family, space, family.submodels(Search(space, score, method, seed))
+
+
+def search_terms(
+    model: pm.Model, keep: str | Iterable[str], prior: object, score: str, method: str, seed: int
+) -> Selected:
+    """Score every submodel or, if that would be slow, sample them."""
+    family, space, submodels = open_search(model, keep, prior, score, method, seed)
+    is_large = method == "auto" and space.has_more_than(submodels.most_enumerated)
+    if space.free and (method == "mcmc" or is_large):
+        found = explore_models(space, submodels, np.random.default_rng(seed))
+        return Selected(model, family, space, submodels, found.walk, score, seed, found)
     if submodels.is_screened:
         submodels = refine(submodels, space, seed)
     walk = enumerate_models(space, submodels.scores(), not submodels.exclusion)
     return Selected(model, family, space, submodels, walk, score, seed)
+
+
+def build_submodel(submodels: Submodels, mask: int) -> pm.Model:
+    """Make the PyMC model of one submodel."""
+    family = submodels.family(mask)
+    if not len(family.parameters):
+        raise InputError("That model has no parameters, so there is nothing to fit.")
+    return build(family)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,9 +205,12 @@ class _Average(Analysis):
         family, walk = self.selected.family, self.selected.walk
         if self.selected.score == "bic":
             raise UndefinedBayesFactor("An average weighted by BIC has no evidence.")
-        error = float(np.max(walk.top.errors))
+        found = self.selected.exploration
+        error = float(np.hypot(np.max(walk.top.errors), found.total_error if found else 0))
         log = walk.log_total - walk.log_prior_total
-        return Evidence(log, error, "enumeration", family.observations, family.improper)
+        return Evidence(
+            log, error, "MCMC" if found else "enumeration", family.observations, family.improper
+        )
 
     def restrict(self, equalities: Region) -> Analysis:
         raise self._refusal()

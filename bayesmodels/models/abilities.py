@@ -6,6 +6,7 @@ Draws are always of the variables of the PyMC model, chain after chain along one
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -19,6 +20,7 @@ from bayesmodels.models.posterior import Draws, Posterior
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.chains import Settings
 from bayesmodels.search.enumeration import Scored
+from bayesmodels.search.mcmc import ModelChains
 from bayesmodels.search.space import ModelPrior, TermSpace
 
 if TYPE_CHECKING:
@@ -30,6 +32,15 @@ class KnowsIndependence(Protocol):
     """An exact family that can test the hypothesis "independence"."""
 
     def log_evidence_of_independence(self) -> float: ...
+
+    def test_independence(self) -> "Test": ...
+
+
+@runtime_checkable
+class Decouples(Protocol):
+    """A sampled family in which the hypothesis "independence" names a smaller model."""
+
+    def independent(self) -> Family: ...
 
     def test_independence(self) -> "Test": ...
 
@@ -49,10 +60,14 @@ class Estimates:
     """A frequentist answer."""
 
     method: str
-    table: pd.DataFrame
+    table: pd.DataFrame | Callable[[], pd.DataFrame]
+    """Or a function that makes it, if its standard errors are costly."""
     log_likelihood: float
     test: "Test | None" = None
-    details: dict[str, float] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    """Further figures. An iterative method gives ``converged`` and ``history``."""
+    methods: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    """What the family offers at the estimate, as ``result.name(...)``."""
 
 
 @dataclass(frozen=True)
@@ -173,10 +188,31 @@ class Submodels(ABC):
     is_screened: bool = False
     """Whether the scores are only rough, so that those that matter must be found by sampling."""
     problems: tuple[str, ...] = ()
+    most_enumerated: int = 2**13
+    """``select`` samples a space of more models than this, unless it is told to list them."""
+    most_free_columns: int = 2**31
+    rows: float = 0
+    forced_columns: int = 0
+    """If ``rows`` is given, −BIC/2 is the log likelihood − log(rows)/2 for each column."""
+    has_normal_errors: bool = False
+    """Whether one equation with one σ makes the F test exact."""
 
     @abstractmethod
     def scores(self) -> Iterator[Scored]:
         """Yield every allowed model with its log evidence, or with −BIC/2, the same each time."""
+
+    def score_masks(self, masks: np.ndarray) -> Scored:
+        """Score any allowed models, giving −inf to those that cannot be fitted."""
+        logs = self._all_scores.reindex(masks, fill_value=-np.inf)
+        return Scored(masks, logs.to_numpy())
+
+    @cached_property
+    def _all_scores(self) -> pd.Series:
+        return pd.concat([pd.Series(batch.log_scores, batch.masks) for batch in self.scores()])
+
+    def chains(self, rng: np.random.Generator) -> ModelChains | None:
+        """Return chains over the models, if the family has faster ones than the general."""
+        return None
 
     @abstractmethod
     def family(self, mask: int) -> Family:

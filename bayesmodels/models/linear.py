@@ -1,6 +1,6 @@
 """What the families with a design matrix share: their columns, submodels and restrictions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -21,6 +21,8 @@ from bayesmodels.numerics.g_mixtures import FixedG, HarmonicG, HyperGDensity, In
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
 from bayesmodels.numerics.linear_updates import NormalPrior, ZellnerPrior
 from bayesmodels.search.space import ModelPrior, TermSpace
+
+_BATCH_VALUES = 2**18
 
 type CoefficientPrior = ZellnerPrior | NormalPrior
 
@@ -117,12 +119,20 @@ class LinearFamily(Family):
         squares, prior = self.squares.subsets(columns), self.prior.subsets(columns)
         return replace(self, design_terms=kept, squares=squares, prior=prior)
 
-    def columns_of(self, space: TermSpace, masks: np.ndarray) -> np.ndarray:
-        """Mark the columns of some submodels, one in each row."""
-        present = np.ones((len(masks), len(self.columns)), dtype=bool)
+    def column_batches(
+        self, space: TermSpace, masks: np.ndarray, values_per_column: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Group submodels by their number of columns; yield their places and those columns."""
+        owner = np.full(len(self.columns), len(space.free))
         for j, term in enumerate(space.free):
-            present[:, term.columns] = (masks >> j & 1)[:, None]
-        return present
+            owner[list(term.columns)] = j
+        present = np.column_stack([space.states_of(masks), np.ones(len(masks), bool)])[:, owner]
+        sizes = present.sum(axis=1)
+        for size in np.unique(sizes):
+            places = np.flatnonzero(sizes == size)
+            batches = 1 + len(places) * max(values_per_column * size, 256) // _BATCH_VALUES
+            for chosen in np.array_split(places, min(batches, len(places))):
+                yield chosen, np.nonzero(present[chosen])[1].reshape(len(chosen), size)
 
     def require_comparable(self, space: TermSpace) -> None:
         """Refuse a search among submodels that differ in their improper priors."""

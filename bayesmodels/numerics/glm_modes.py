@@ -1,6 +1,7 @@
-"""Fisher scoring for generalised linear models: many submodels of one design at once."""
+"""Fisher scoring for generalised linear models: many designs at once."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import optimize, special
@@ -41,8 +42,9 @@ class Outcomes:
         """Add to the offset."""
         return replace(self, offset=self.offset + offset)
 
+    @cached_property
     def constant(self) -> float:
-        """Return the part of the log likelihood that no parameter changes."""
+        """The part of the log likelihood that no parameter changes."""
         y, size = self.y, self.size
         if self.family == glm.NORMAL:
             return -len(y) / 2 * np.log(2 * np.pi)
@@ -72,7 +74,7 @@ def apply_link(link: int, mean: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Modes:
-    """The best coefficients of M models, each padded with zeros to the full design."""
+    """The best coefficients of M models of one size."""
 
     beta: np.ndarray
     dispersion: np.ndarray
@@ -80,52 +82,56 @@ class Modes:
     """Less its constant."""
     penalty: np.ndarray
     information: np.ndarray
-    """The expected information plus the prior's precision; the identity for absent columns."""
+    """The expected information plus the prior's precision."""
     converged: np.ndarray
 
 
 def find_modes(
     outcomes: Outcomes,
-    design: np.ndarray,
-    present: np.ndarray,
+    designs: np.ndarray,
     start: np.ndarray,
     dispersion: float,
     precision: np.ndarray | float = 0.0,
     mean: np.ndarray | float = 0.0,
     tolerance: float = 1e-12,
 ) -> Modes:
-    """Maximise log likelihood − (β − mean)′ precision (β − mean) / 2 over each model's columns.
+    """Maximise log likelihood − (β − mean)′ precision (β − mean) / 2 for each of some designs.
 
-    ``present`` marks the columns of each model, and ``start`` must give valid means. Steps are
-    halved until they gain, and stop once they promise less than ``tolerance``. Any dispersion
+    ``designs`` has the shape (models, columns, rows), and ``start`` must give valid means. Steps
+    are halved until they gain, and stop once they promise less than ``tolerance``. Any dispersion
     is set to its best value, without a prior, after each step.
     """
-    count, size = present.shape
-    pairs = present[:, :, None] & present[:, None]
-    precision, mean = precision * pairs, mean * present
-    beta, dispersions = start * present, np.full(count, dispersion)
+    count, size, _ = designs.shape
+    precision, mean = precision + np.zeros((count, size, size)), mean + np.zeros((count, size))
+    beta, dispersions = start + np.zeros((count, size)), np.full(count, dispersion)
     information, gains = np.empty((count, size, size)), np.full(count, np.inf)
 
+    def own(models: np.ndarray) -> np.ndarray:
+        return designs if len(models) == count else designs[models]
+
     def evaluate(models: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        terms, gap = outcomes.terms(at @ design.T, dispersions[models]), at - mean[models]
+        terms, gap = (
+            outcomes.terms(np.vecmat(at, own(models)), dispersions[models]),
+            at - mean[models],
+        )
         return terms, terms[0].sum(axis=1), np.vecdot(gap, np.matvec(precision[models], gap)) / 2
 
     active = np.arange(count)
     terms, likelihoods, penalties = evaluate(active, beta)
     for _ in range(_MOST_STEPS):
-        moved = np.zeros(len(active))
+        moved, design = np.zeros(len(active)), own(active)
         if outcomes.has_dispersion:
             before = likelihoods[active]
             dispersions[active] = _better_dispersion(
-                outcomes, beta[active] @ design.T, dispersions[active]
+                outcomes, np.vecmat(beta[active], design), dispersions[active]
             )
             terms, likelihoods[active], _ = evaluate(active, beta[active])
             moved = np.abs(likelihoods[active] - before)
         pull = np.matvec(precision[active], beta[active] - mean[active])
-        score = (terms[1] @ design - pull) * present[active]
-        found = (design.T * terms[2][:, None]) @ design * pairs[active] + precision[active]
+        score = np.matvec(design, terms[1]) - pull
+        found = (design * terms[2][:, None]) @ design.mT + precision[active]
         found[:, range(size), range(size)] *= 1 + 1e-14
-        found[:, range(size), range(size)] += ~present[active] + 1e-300
+        found[:, range(size), range(size)] += 1e-300
         step = np.linalg.solve(found, score[..., None])[..., 0]
         information[active], gains[active] = found, np.vecdot(step, score) / 2 + moved
         going = gains[active] > tolerance

@@ -43,8 +43,9 @@ class Batch:
 
     def project(self, rows: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the locations and scales of ``rows @ β``, plus an error of variance noise·σ²."""
-        given, loadings = self.conditional, rows @ self.update.basis
-        loc = loadings @ given.mean.mT + (self.update.offset @ rows.T)[..., None]
+        used = np.flatnonzero(rows.any(axis=0)) if len(rows) == 1 else slice(None)
+        given, loadings = self.conditional, rows[:, used] @ self.update.basis[:, used]
+        loc = loadings @ given.mean.mT + (self.update.offset[:, used] @ rows[:, used].T)[..., None]
         square = (loadings**2 @ given.variance.mT + noise[:, None]) * given.noise[:, None]
         loc, scale = (a.transpose(1, 0, 2).reshape(len(rows), -1) for a in (loc, np.sqrt(square)))
         return loc, scale
@@ -203,11 +204,12 @@ class LinearPosterior:
         return beta, sigma, latent
 
 
-def embedded(update: Update, offset: np.ndarray, basis: np.ndarray) -> Update:
-    """Restate an update of γ as one of β = offset + basis · γ."""
-    return replace(
-        update, offset=offset + np.matvec(basis, update.offset), basis=basis @ update.basis
-    )
+def embedded(update: Update, columns: np.ndarray, size: int) -> Update:
+    """Pad each model's coefficients, which belong to a row of ``columns``, with zeros."""
+    offset, basis = np.zeros((len(columns), size)), np.zeros((len(columns), size, columns.shape[1]))
+    places = np.arange(len(columns))[:, None], columns
+    offset[places], basis[places] = update.offset, update.basis
+    return replace(update, offset=offset, basis=basis)
 
 
 def _draw(

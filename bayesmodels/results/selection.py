@@ -32,7 +32,9 @@ class Selection(Displayed):
     def inclusion(self) -> pd.DataFrame:
         """By term: its ``prior`` and ``posterior`` probability, and ``log_bf`` for including it.
 
-        Terms that are forced in have no Bayes factor.
+        Terms that are forced in have no Bayes factor. After MCMC, ``error`` is the standard error
+        of ``posterior``, and ``bound`` marks a term that never changed sides, whose ``log_bf`` is
+        only a "lower" or an "upper" bound.
         """
         return self._selected.inclusion()
 
@@ -47,13 +49,18 @@ class Selection(Displayed):
 
     @property
     def count(self) -> int:
-        """The number of models scored."""
+        """The number of models scored or, after MCMC, of the different ones that were kept."""
         return self._selected.walk.count
 
     @property
     def error(self) -> float:
         """The largest standard error of a probability: 0 if the scores are exact."""
         return self._selected.error
+
+    @property
+    def method(self) -> str:
+        """``"enumerate"`` or ``"mcmc"``."""
+        return "mcmc" if self._selected.exploration else "enumerate"
 
     def best(self) -> pm.Model:
         """Return the most probable model.
@@ -99,14 +106,14 @@ class Selection(Displayed):
     def _blocks(self) -> Iterator[Block]:
         selected = self._selected
         score = "BIC" if selected.score == "bic" else "evidence"
-        search = f"all {self.count:,} submodels by {score}, model prior {selected.space.prior!r}"
+        search = f"{selected.scope} by {score}, model prior {selected.space.prior!r}"
         yield selected.family.describe() | {"Search": search}
         if selected.submodels.exclusion:
             yield selected.submodels.exclusion
         if isinstance(refined := selected.submodels, Refined):
-            yield f"The evidence was sampled for {len(refined.sampled)} models, and screened for all."
+            yield f"The evidence of {len(refined.sampled)} models was sampled, after a screen."
         if self.error > 1e-6:
             yield f"Probabilities have a standard error of at most {self.error:.1g}."
-        yield from (f"Warning: {problem}." for problem in selected.submodels.problems)
+        yield from (f"Warning: {problem}." for problem in selected.problems)
         yield self.inclusion
         yield self.models.head(5)

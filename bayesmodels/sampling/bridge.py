@@ -54,7 +54,7 @@ def bridge(target: Target, draws: np.ndarray, rng: np.random.Generator, error: f
         return Bridge(Estimate(0.0, np.inf), False)
     normal = log_ratios(rng.standard_normal((min(len(held), BLOCK), size)))
     while True:
-        log, (from_posterior, from_normal) = _solve(posterior, normal, 0.0)
+        log, (from_posterior, from_normal) = solve_bridge(posterior, normal, 0.0)
         is_enough = from_posterior + from_normal <= error**2 or from_normal < from_posterior / 4
         if is_enough or len(normal) >= _MOST_PROPOSALS:
             break
@@ -63,12 +63,14 @@ def bridge(target: Target, draws: np.ndarray, rng: np.random.Generator, error: f
             [normal, *(log_ratios(rng.standard_normal((BLOCK, size))) for _ in blocks)]
         )
     # Every bridge gives the same integral, but only if the draws are from this density.
-    (low, low_variance), (high, high_variance) = (_solve(posterior, normal, s) for s in (-2.0, 2.0))
+    (low, low_variance), (high, high_variance) = (
+        solve_bridge(posterior, normal, s) for s in (-2.0, 2.0)
+    )
     agree = abs(low - high) <= 5 * np.sqrt(sum(low_variance) + sum(high_variance)) + 1e-9
     return Bridge(Estimate(log, float(np.sqrt(from_posterior + from_normal))), bool(agree))
 
 
-def _solve(
+def solve_bridge(
     posterior: np.ndarray, normal: np.ndarray, shift: float
 ) -> tuple[float, tuple[float, float]]:
     """Return the log integral, and the variance that each sample adds to it.

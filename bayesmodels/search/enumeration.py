@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from bayesmodels.numerics.logspace import log_of, log_sum
+from bayesmodels.sampling.progress import track
 from bayesmodels.search.space import TermSpace
 
 LISTED_MODELS = 4096
@@ -76,10 +77,11 @@ class _Tally:
         return np.reshape([log_sum(pair) for pair in halves], (-1, 2))
 
 
-def _symmetric_prior(space: TermSpace) -> tuple[np.ndarray, float]:
-    """Return the prior's sums by term, and its total, when every subset is allowed."""
-    terms = len(space.free)
-    by_size = space.log_prior + np.log(special.comb(terms, np.arange(terms + 1)))
+def symmetric_prior(space: TermSpace, most_terms: int) -> tuple[np.ndarray, float]:
+    """Return the prior's sums by term, and its total, over all subsets up to some size."""
+    terms, sizes = len(space.free), np.arange(len(space.free) + 1)
+    ways = -np.log1p(terms) - special.betaln(sizes + 1, terms - sizes + 1)
+    by_size = np.where(sizes <= most_terms, space.log_prior + ways, -np.inf)
     share = np.linspace(0, 1, terms + 1)
     sums = log_sum(by_size + log_of([1 - share, share]))
     return np.tile(sums, (terms, 1)), float(log_sum(by_size))
@@ -93,7 +95,7 @@ def enumerate_models(space: TermSpace, batches: Iterable[Scored], is_whole: bool
     is_symmetric = is_whole and not any(space.parents)
     prior, posterior = _Tally(len(space.free)), _Tally(len(space.free))
     top, floor, count, smallest = np.empty((4, 0)), -np.inf, 0, None
-    for batch in batches:
+    for batch in track(batches, "Scoring batches of models"):
         log_prior = space.log_prior.take(np.bitwise_count(batch.masks))
         log_weights, digits = batch.log_scores + log_prior, prior.split(batch.masks)
         if not is_symmetric:
@@ -111,7 +113,11 @@ def enumerate_models(space: TermSpace, batches: Iterable[Scored], is_whole: bool
             floor = top[0].min()
     assert smallest is not None
     _, masks, log_scores, errors = top[:, np.lexsort((top[1], -top[0]))[:LISTED_MODELS]]
-    priors = _symmetric_prior(space) if is_symmetric else (prior.by_term(), prior.log_total)
+    priors = (
+        symmetric_prior(space, len(space.free))
+        if is_symmetric
+        else (prior.by_term(), prior.log_total)
+    )
     sums = *priors, posterior.by_term(), posterior.log_total
     return Enumeration(count, *sums, Scored(masks.astype(np.int64), log_scores, errors), smallest)
 

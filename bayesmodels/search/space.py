@@ -9,7 +9,10 @@ from scipy import special
 
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.terms import Term
+from bayesmodels.numerics.logspace import log_of, log_sum, normalised
 from bayesmodels.priors import Bernoulli, BetaBinomial
+
+_PRIOR_DRAWS = 2000
 
 type ModelPrior = BetaBinomial | Bernoulli
 
@@ -39,12 +42,52 @@ class TermSpace:
         return sorted((t for t in self.terms if t not in self.forced), key=lambda t: len(t.factors))
 
     @cached_property
+    def needs(self) -> np.ndarray:
+        """Whether free term i needs free term j."""
+        needs = np.zeros((len(self.free),) * 2, dtype=bool)
+        for i, term in enumerate(self.free):
+            if len(term.factors) > 1:
+                needs[i] = [term.contains(other) for other in self.free]
+        return needs
+
+    @cached_property
     def parents(self) -> list[int]:
         """For each free term, the mask of the free terms that it needs."""
-        return [
-            sum(1 << j for j, other in enumerate(self.free) if term.contains(other))
-            for term in self.free
-        ]
+        return self.masks_of(self.needs).tolist()
+
+    @property
+    def dtype(self) -> type:
+        """Of masks: Python's own integers once there are too many terms for 64 bits."""
+        return np.int64 if len(self.free) < 63 else object
+
+    def masks_of(self, states: np.ndarray) -> np.ndarray:
+        """Turn rows of booleans, one for each free term, into masks."""
+        if self.dtype is np.int64:
+            return states @ (1 << np.arange(len(self.free)))
+        packed = np.packbits(states, axis=1, bitorder="little")
+        return np.array([int.from_bytes(row.tobytes(), "little") for row in packed], dtype=object)
+
+    def states_of(self, masks: np.ndarray) -> np.ndarray:
+        """Undo `masks_of`."""
+        if self.dtype is np.int64:
+            return masks[:, None] >> np.arange(len(self.free)) & 1 == 1
+        length = len(self.free) // 8 + 1
+        packed = np.frombuffer(b"".join(int(m).to_bytes(length, "little") for m in masks), np.uint8)
+        return (
+            np.unpackbits(
+                packed.reshape(-1, length), axis=1, count=len(self.free), bitorder="little"
+            )
+            == 1
+        )
+
+    def sizes(self, masks: np.ndarray) -> np.ndarray:
+        """Count the free terms of each model."""
+        return np.bitwise_count(masks).astype(int)
+
+    def allows(self, states: np.ndarray) -> np.ndarray:
+        """Tell which rows of booleans keep the parents of all their terms."""
+        children, parents = np.nonzero(self.needs)
+        return ~(states[:, children] & ~states[:, parents]).any(axis=1)
 
     @cached_property
     def log_prior(self) -> np.ndarray:
@@ -57,25 +100,46 @@ class TermSpace:
 
     def members(self, mask: int) -> list[Term]:
         """List a model's terms in the order of the formula."""
-        chosen = {term for j, term in enumerate(self.free) if mask >> j & 1}
+        chosen = {term for j, term in enumerate(self.free) if int(mask) >> j & 1}
         return [term for term in self.terms if term in self.forced or term in chosen]
 
-    def require_at_most(self, terms: int, reason: str = "") -> None:
-        """Refuse a space too large to list."""
-        if len(self.free) > terms:
-            raise InputError(
-                f"select scores every subset, and can take at most {terms} free terms{reason}; "
-                f"this model has {len(self.free)}. Drop some, or force them in with keep=."
-            )
+    def has_more_than(self, models: int) -> bool:
+        """Tell whether the space holds more than so many models."""
+        if 2 ** len(self.free) <= models or not self.needs.any():
+            return 2 ** len(self.free) > models
+        return len(self.free) > 62 or len(self._list(min(models, 2**22))) > min(models, 2**22)
 
     def require_few_models(self, most: int) -> None:
-        """Refuse a space of more models than can be fitted one by one."""
-        self.require_at_most(62)
-        if len(self._list(most)) > most:
+        """Refuse to list a space that is too large for it."""
+        if self.has_more_than(most):
             raise InputError(
-                f"select fits every submodel of this family, and can take at most {most:,}. "
-                "Drop some terms, or force them in with keep=."
+                f"select can score at most {most:,} submodels of this model one by one. Drop some "
+                "terms, force them in with keep=, or use method='mcmc'."
             )
+
+    def sample_prior(
+        self, widths: np.ndarray, most_columns: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, float]:
+        """Estimate the prior's log sums by term, and its log total, over the models that fit.
+
+        Terms are drawn in order, each only if its parents are in, at one of many rates. Weighing
+        the draws against the mixture of those rates corrects for that.
+        """
+        rates = special.expit(np.linspace(-7, 7, 57))
+        rate, states = (
+            rates.repeat(_PRIOR_DRAWS),
+            np.zeros((len(rates) * _PRIOR_DRAWS, len(widths)), bool),
+        )
+        declined = np.zeros(len(rate))
+        for j, needs in enumerate(self.needs):
+            is_open = states[:, needs].all(axis=1)
+            states[:, j] = is_open & (rng.random(len(rate)) < rate)
+            declined += is_open & ~states[:, j]
+        taken = states.sum(axis=1)
+        proposal = log_sum(np.outer(taken, np.log(rates)) + np.outer(declined, np.log1p(-rates)))
+        logs = np.where(states @ widths <= most_columns, self.log_prior[taken] - proposal, -np.inf)
+        weights, total = normalised(logs), float(log_sum(logs) - np.log(_PRIOR_DRAWS))
+        return log_of(np.column_stack([weights @ ~states, weights @ states])) + total, total
 
     def _list(self, most: float = np.inf) -> np.ndarray:
         """List the allowed models, stopping once there are more than ``most``."""

@@ -8,13 +8,15 @@ import pymc as pm
 
 from bayesmodels.errors import InputError
 from bayesmodels.inference.evidence import Evidence
-from bayesmodels.inference.selection import search_terms
+from bayesmodels.inference.selection import build_submodel, open_search, search_terms
+from bayesmodels.inference.stepping import Stepper
 from bayesmodels.inputs.arrays import aligned
-from bayesmodels.inputs.options import Seed, choice, seed_value
+from bayesmodels.inputs.options import Seed, choice, number, seed_value
 from bayesmodels.numerics.logspace import log_of, normalised
 from bayesmodels.priors import Bernoulli, BetaBinomial
 from bayesmodels.results.fit import Fit
 from bayesmodels.results.selection import Selection
+from bayesmodels.results.stepwise import Stepwise
 from bayesmodels.verbs.fitting import evidence
 
 
@@ -110,10 +112,10 @@ def select(
         ``BetaBinomial(1, 1)`` by default; ``Bernoulli(0.5)`` makes all models equally likely.
     score : {"evidence", "bic"}
         ``"bic"`` weighs each model by exp(−BIC/2).
-    method : {"auto", "enumerate"}
-        Both score every model.
+    method : {"auto", "enumerate", "mcmc"}
+        ``"auto"`` scores every model unless that would be slow, and then samples them.
     seed : int or numpy.random.Generator, optional
-        For the draws of the average.
+        For any sampling.
 
     Returns
     -------
@@ -129,3 +131,51 @@ def select(
     """
     choice(score, "score", ("evidence", "bic"))
     return Selection(search_terms(model, keep, model_prior, score, method, seed_value(seed)))
+
+
+def stepwise(
+    model: pm.Model,
+    *,
+    direction: str = "both",
+    criterion: str = "bic",
+    keep: str | Iterable[str] = (),
+    enter: float = 0.05,
+    leave: float = 0.10,
+    seed: Seed = None,
+) -> Stepwise:
+    """Add or drop one term at a time, under the rules of `select`, until no step helps.
+
+    Parameters
+    ----------
+    model : pymc.Model
+        The largest model.
+    direction : {"both", "forward", "backward"}
+        ``"backward"`` starts from the largest model, and the others from the smallest.
+    criterion : {"bic", "aic", "f", "evidence"}
+        ``"f"`` is the F test for normal errors, and the likelihood-ratio test otherwise.
+    keep : str or sequence of str
+        Terms that are in every model.
+    enter, leave : float
+        Under ``"f"``, the p-value below which a term enters, and that above which it leaves.
+    seed : int or numpy.random.Generator, optional
+        For evidence that has to be sampled.
+
+    Returns
+    -------
+    Stepwise
+
+    Examples
+    --------
+    >>> bm.stepwise(bm.regression("log(y) ~ .", bm.datasets.load("uscrime"))).terms
+    ['M', 'Ed', 'Po1', 'U2', 'Ineq', 'Prob']
+    """
+    choice(direction, "direction", ("both", "forward", "backward"))
+    criterion = choice(str(criterion).lower(), "criterion", ("bic", "aic", "f", "evidence"))
+    if not number(enter, "enter", above=0) <= number(leave, "leave") < 1:
+        raise InputError("The p-values must satisfy enter <= leave < 1.")
+    score, seed = "evidence" if criterion == "evidence" else "bic", seed_value(seed)
+    _, space, submodels = open_search(model, keep, None, score, "auto", seed)
+    mask, path = Stepper(space, submodels, criterion, (enter, leave), seed).path(direction)
+    return Stepwise(
+        [term.name for term in space.members(mask)], path, build_submodel(submodels, mask)
+    )

@@ -11,7 +11,7 @@ from bayesmodels.inference.evidence import Evidence
 from bayesmodels.inference.fitting import METHODS, fit_model, model_evidence
 from bayesmodels.inputs.hypotheses import is_independence, parse_hypothesis
 from bayesmodels.inputs.options import Seed, choice, interval_ends, seed_value, whole_number
-from bayesmodels.models.abilities import Frequentist, KnowsIndependence
+from bayesmodels.models.abilities import Decouples, Frequentist, KnowsIndependence
 from bayesmodels.models.factory import family_of
 from bayesmodels.results.classical import Classical
 from bayesmodels.results.fit import Fit
@@ -38,9 +38,10 @@ def fit(
         more. An exact fit makes independent draws when its ``idata`` is first read.
     seed : int or numpy.random.Generator, optional
         The same seed gives the same result.
-    method : {"auto", "exact", "metropolis", "nuts"}
-        ``"auto"`` is exact where it can be. Other factory models try Metropolis steps, and move
-        to NUTS if those fail their checks. Hand-written and changed models go to NUTS.
+    method : {"auto", "exact", "metropolis", "gibbs", "reversible-jump", "nuts"}
+        ``"auto"`` is exact where it can be. Other factory models try their own sampler or
+        Metropolis steps, and move to NUTS if those fail their checks. Hand-written and changed
+        models go to NUTS.
     progress : bool, optional
         Whether NUTS shows a progress bar.
 
@@ -97,7 +98,8 @@ def classical(model: pm.Model, hypothesis: str | None = None, **options: Any) ->
         The null of a test: equalities, or one one-sided inequality.
     **options
         ``prob=0.95``, the level of the confidence intervals. Proportions also take
-        ``interval="wald"`` or ``"exact"``.
+        ``interval="wald"`` or ``"exact"``, and hidden Markov models take ``starts``, ``seed``,
+        ``start``, ``max_iter`` and ``tol``.
 
     Returns
     -------
@@ -115,7 +117,7 @@ def classical(model: pm.Model, hypothesis: str | None = None, **options: Any) ->
             "classical needs an unchanged model from a factory, such as bm.regression."
         )
     prob = options.pop("prob", 0.95)
-    if isinstance(family, KnowsIndependence) and is_independence(hypothesis):
+    if isinstance(family, KnowsIndependence | Decouples) and is_independence(hypothesis):
         estimates = family.classical(None, interval_ends(prob), **options)
         estimates = replace(estimates, test=family.test_independence())
     else:

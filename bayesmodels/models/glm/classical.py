@@ -55,7 +55,7 @@ def maximum_likelihood(
         tables.append(_alpha_table(outcomes, eta, best.dispersion, levels))
     details = {"deviance": _deviance(outcomes, eta, best.dispersion), "df_residual": df}
     test = None if null is None else _test(model, best, null, df)
-    log_likelihood = best.log_likelihood + outcomes.constant()
+    log_likelihood = best.log_likelihood + outcomes.constant
     return Estimates("maximum likelihood", pd.concat(tables), log_likelihood, test, details)
 
 

@@ -55,7 +55,7 @@ def fit_null(outcomes: Outcomes, rows: float) -> NullFit:
     ones, dispersion = np.ones((len(y), 1)), 1.0
     level = valid_start(outcomes, ones, np.array([apply_link(outcomes.link, mean) - offset.mean()]))
     if not is_one_sided(outcomes):
-        found = find_modes(outcomes, ones, np.ones((1, 1), dtype=bool), level, dispersion)
+        found = find_modes(outcomes, ones.T[None], level, dispersion)
         level, dispersion = found.beta[0], float(found.dispersion[0])
     weights = outcomes.terms(ones.T * level, np.array([dispersion]))[2, 0]
     return NullFit(float(level[0]), level + offset, dispersion, weights, rows)
@@ -101,12 +101,12 @@ def fit_one(
     squares = LeastSquares.of(matrix, null.eta - outcomes.offset, null.weights + 1e-300, False)
     joint = np.linalg.qr(np.vstack([squares.root, root]), mode="r")
     unit = invert_triangular(joint)
-    design, root = matrix @ unit, root @ unit
+    design, root = (unit.T @ matrix.T).T, root @ unit
     start = valid_start(outcomes, design, squares.effects @ (squares.root @ unit))
     mean = 0.0 if prior_mean is None else joint @ prior_mean
-    present, tolerance = np.ones((1, size), dtype=bool), 1e-13 if prior_root is None else 1e-3
+    tolerance = 1e-13 if prior_root is None else 1e-3
     found = find_modes(
-        outcomes, design, present, start, null.dispersion, root.T @ root, mean, tolerance
+        outcomes, design.T[None], start, null.dispersion, root.T @ root, mean, tolerance
     )
     centre, information = found.beta[0], found.information[0]
     if outcomes.has_walls and prior_root is not None:
@@ -123,10 +123,7 @@ def fit_one(
 
 def reaches_zero(outcomes: Outcomes, mode: Mode) -> bool:
     """Tell whether β = 0 fits well enough to have any posterior mass near it."""
-    zero = np.zeros((1, 0))
-    at_zero = find_modes(
-        outcomes, np.zeros((len(outcomes.y), 0)), zero.astype(bool), zero, mode.dispersion
-    )
+    at_zero = find_modes(outcomes, np.zeros((1, 0, len(outcomes.y))), np.zeros(0), mode.dispersion)
     return bool(mode.log_likelihood - at_zero.log_likelihood[0] < 25 + 2 * len(mode.centre))
 
 

@@ -1,14 +1,15 @@
 """The submodels of a GLM, screened by Laplace's approximation or scored by BIC."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesmodels.errors import InputError
 from bayesmodels.models.abilities import Submodels
+from bayesmodels.models.coefficients import renumbered
 from bayesmodels.models.glm import fitting
+from bayesmodels.numerics import glm_likelihood as glm
 from bayesmodels.numerics.glm_modes import find_modes
 from bayesmodels.search.enumeration import Scored
 from bayesmodels.search.space import TermSpace
@@ -16,57 +17,54 @@ from bayesmodels.search.space import TermSpace
 if TYPE_CHECKING:
     from bayesmodels.models.glm.model import Glm
 
-MOST_MODELS, _BATCH_VALUES = 2**18, 2**18
+MOST_MODELS = 2**20
 
 
-@dataclass(frozen=True, eq=False)
 class GlmSubmodels(Submodels):
     """The scores of evidence are right up to a constant and Laplace's error."""
 
-    full: "Glm"
-    space: TermSpace
-    score: str
-
-    @property
-    def is_screened(self) -> bool:  # type: ignore[override]
-        return self.score == "evidence"
-
-    def __post_init__(self) -> None:
-        self.space.require_few_models(MOST_MODELS)
-        if self.score == "evidence":
-            self.full.require_comparable(self.space)
-        elif self.full.squares.size > self.full.squares.rows:
+    def __init__(self, full: "Glm", space: TermSpace, score: str) -> None:
+        self.full, self.space, self.is_screened = full, space, score == "evidence"
+        if self.is_screened:
+            full.require_comparable(space)
+        elif full.squares.size > full.squares.rows:
             raise InputError("BIC needs at least as many rows as coefficients.")
-
-    def scores(self) -> Iterator[Scored]:
-        full, size = self.full, len(self.full.columns)
+        forced, _ = renumbered(space.members(0), full.has_intercept)
+        self.rows, self.forced_columns = full.null.rows, len(forced)
+        self.has_normal_errors = full.outcomes.kind == glm.NORMAL + glm.IDENTITY
         # Centring and scaling keep each column's place, and spare the solver large numbers.
         unit = np.diag(1 / full.squares.lengths(full.has_intercept)[:-1])
         if full.has_intercept:
             unit[0, 1:] = -full.squares.root[0, 1:] / full.squares.root[0, 0] * np.diag(unit)[1:]
-        design, root = full.matrix @ unit, full.prior_root @ unit * (self.score != "bic")
-        forced = full.columns_of(self.space, np.zeros(1, dtype=int))[0]
-        start = np.zeros(size)
-        guess = np.linalg.lstsq(design[:, forced], full.null.eta - full.outcomes.offset)[0]
-        start[forced] = fitting.valid_start(full.outcomes, design[:, forced], guess)
-        precision, proper = root.T @ root, np.arange(size) >= full.flat
-        batch = max(_BATCH_VALUES // (size * max(len(design), size)), 1)
-        for masks in self.space.masks(batch):
-            present = full.columns_of(self.space, masks)
-            mean = np.linalg.solve(unit, (full.prior.mean * present).T).T
-            tolerance = 1e-10 if self.score == "bic" else 1e-3
-            arguments = present, start, full.null.dispersion, precision, mean, tolerance
-            found = find_modes(full.outcomes, design, *arguments)
-            if self.score == "bic":
-                penalty = present.sum(axis=1) / 2 * np.log(full.null.rows)
-                yield Scored(masks, found.log_likelihood - penalty)
-                continue
-            covered = present & proper
-            padded = np.where(covered[:, None] & covered[..., None], precision, np.eye(size))
-            volumes = (np.linalg.slogdet(m).logabsdet for m in (padded, found.information))
-            yield Scored(
-                masks, found.log_likelihood - found.penalty + (next(volumes) - next(volumes)) / 2
+        self._unit, self._design = unit, unit.T @ full.matrix.T
+        root = full.prior_root @ unit * self.is_screened
+        self._precision, self._start = root.T @ root, np.zeros(len(unit))
+        guess = np.linalg.lstsq(self._design[forced].T, full.null.eta - full.outcomes.offset)[0]
+        self._start[forced] = fitting.valid_start(full.outcomes, self._design[forced].T, guess)
+
+    def scores(self) -> Iterator[Scored]:
+        self.space.require_few_models(MOST_MODELS)
+        return map(self.score_masks, self.space.masks(1024))
+
+    def score_masks(self, masks: np.ndarray) -> Scored:
+        full, logs = self.full, np.empty(len(masks))
+        for chosen, columns in full.column_batches(self.space, masks, len(full.matrix)):
+            pairs = columns[:, :, None], columns[:, None]
+            mean = np.linalg.solve(self._unit[pairs], full.prior.mean[columns, None])[..., 0]
+            precision, tolerance = self._precision[pairs], 1e-3 if self.is_screened else 1e-10
+            start = self._start[columns], full.null.dispersion
+            found = find_modes(
+                full.outcomes, self._design[columns], *start, precision, mean, tolerance
             )
+            if self.is_screened:
+                proper = precision[:, full.flat :, full.flat :]
+                prior, posterior = (
+                    np.linalg.slogdet(m).logabsdet for m in (proper, found.information)
+                )
+                logs[chosen] = found.log_likelihood - found.penalty + (prior - posterior) / 2
+            else:
+                logs[chosen] = found.log_likelihood - columns.shape[1] / 2 * np.log(self.rows)
+        return Scored(masks, logs + full.outcomes.constant)
 
     def family(self, mask: int) -> "Glm":
         return self.full.submodel(self.space.members(mask))

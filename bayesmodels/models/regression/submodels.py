@@ -1,7 +1,7 @@
 """The submodels of a regression: their scores, and the average of their posteriors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,12 +10,12 @@ import numpy as np
 from bayesmodels.errors import InputError
 from bayesmodels.models.abilities import Submodels
 from bayesmodels.models.coefficients import renumbered
-from bayesmodels.models.frequentist import normal_log_likelihood
+from bayesmodels.models.regression.chains import SweptChains, bic_levels, g_levels
 from bayesmodels.models.regression.posterior import AveragedRegression
 from bayesmodels.numerics.g_tables import BayesFactorTable
-from bayesmodels.numerics.least_squares import DEPENDENT
+from bayesmodels.numerics.least_squares import DEPENDENT, LeastSquares
 from bayesmodels.numerics.linear_posterior import LinearPosterior, embedded
-from bayesmodels.numerics.linear_updates import Update, ZellnerPrior
+from bayesmodels.numerics.linear_updates import ZellnerPrior
 from bayesmodels.numerics.subsets import Subsets, walk_subsets
 from bayesmodels.sampling.chains import Settings
 from bayesmodels.search.enumeration import Scored
@@ -24,23 +24,21 @@ from bayesmodels.search.space import TermSpace
 if TYPE_CHECKING:
     from bayesmodels.models.regression.model import Regression
 
-MOST_TERMS, MOST_TERMS_REFITTED = 30, 20
-_SMALLEST_TABLE, _BATCH_VALUES = 2048, 2**19
+_SMALLEST_TABLE = 2048
 
 
-@dataclass(frozen=True, eq=False)
 class RegressionSubmodels(Submodels):
     """Scores come from R² alone under BIC and zero-mean g-priors; otherwise each is refitted."""
 
-    full: "Regression"
-    space: TermSpace
-    score: str
+    has_normal_errors = True
+    rows: int
 
-    def __post_init__(self) -> None:
-        squares = self.full.squares
-        if self._needs_refits:
-            self.space.require_at_most(MOST_TERMS_REFITTED, " under this prior")
-        self.space.require_at_most(MOST_TERMS)
+    def __init__(self, full: "Regression", space: TermSpace, score: str) -> None:
+        self.full, self.space, self.score, squares = full, space, score, full.squares
+        self.rows, self.forced_columns = squares.rows, len(self._forced)
+        self.most_enumerated = 2**16 if self._needs_refits else 2**26
+        if self._cap is not None:
+            self.most_free_columns = self._cap - self.forced_columns
         if self.score == "evidence":
             self.full.require_comparable(self.space)
         if self._cap is not None and len(self._forced) > self._cap:
@@ -56,6 +54,12 @@ class RegressionSubmodels(Submodels):
     @cached_property
     def _forced(self) -> np.ndarray:
         return renumbered(self.space.members(0), self.full.design.has_intercept)[0]
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """The forced columns, then those of the free terms."""
+        free = [column for term in self.space.free for column in term.columns]
+        return np.array([*self._forced, *free], dtype=int)
 
     @property
     def _cap(self) -> int | None:
@@ -77,8 +81,7 @@ class RegressionSubmodels(Submodels):
     def _walk(self) -> Iterator[Subsets]:
         """Yield each model's residual sum of squares, as a share of the smallest model's."""
         squares, forced = self.full.squares, len(self._forced)
-        free = [column for term in self.space.free for column in term.columns]
-        order = np.array([*self._forced, *free], dtype=int)
+        order = self._order
         factor = squares.subsets(order).factor
         factor = factor / squares.lengths(self.full.design.has_intercept)[np.append(order, -1)]
         if (np.abs(np.diag(factor)[:forced]) <= DEPENDENT).any():
@@ -97,20 +100,15 @@ class RegressionSubmodels(Submodels):
             yield batch
 
     def scores(self) -> Iterator[Scored]:
-        smallest = self.full.squares.subsets(self._forced[None])
-        rows, forced = smallest.rows, len(self._forced)
+        self.space.require_few_models(16 * self.most_enumerated)
         if self.score == "bic":
-            best_fit = (
-                normal_log_likelihood(rows, smallest.residual_squares) + smallest.log_weight / 2
-            )
+            smallest = self.full.squares.subsets(self._forced).residual_squares
             for batch in self._walk():
-                penalty = (batch.columns + forced + 1) * np.log(rows)
-                yield Scored(batch.masks, best_fit - (rows * np.log(batch.residual) + penalty) / 2)
+                columns = batch.columns + self.forced_columns
+                yield Scored(batch.masks, self._half_bic(columns, smallest * batch.residual))
         elif self._needs_refits:
             batches = self.space.masks() if self._cap is None else (b.masks for b in self._walk())
-            for masks in batches:
-                for chosen, _, update in self._updates(masks):
-                    yield Scored(masks[chosen], update.log_evidence)
+            yield from map(self.score_masks, batches)
         else:
             yield from self._zellner_scores()
 
@@ -140,17 +138,54 @@ class RegressionSubmodels(Submodels):
                 logs = table.exact(size, unexplained[columns == size])
                 yield Scored(batch.masks[columns == size], null.log_evidence + logs)
 
-    def _updates(self, masks: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, Update]]:
-        """Update models in batches of one size; yield their places, columns and posteriors."""
-        present = self.full.columns_of(self.space, masks)
-        sizes = present.sum(axis=1)
-        for size in np.unique(sizes):
-            places = np.flatnonzero(sizes == size)
-            batches = 1 + len(places) * max(present.shape[1] * size, 256) // _BATCH_VALUES
-            for chosen in np.array_split(places, min(batches, len(places))):
-                columns = np.nonzero(present[chosen])[1].reshape(len(chosen), size)
-                prior = self.full.prior.subsets(columns)
-                yield chosen, columns, prior.update(self.full.squares.subsets(columns))
+    def _fitted(self, masks: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, LeastSquares]]:
+        """Factor models in batches of one size; yield the places and columns of those that fit."""
+        full = self.full
+        lengths = full.squares.lengths(full.has_intercept)
+        for chosen, columns in full.column_batches(self.space, masks, full.squares.size):
+            if self._cap is not None and columns.shape[1] > self._cap:
+                continue
+            squares = full.squares.subsets(columns)
+            if self._cap is not None:
+                pivots = np.abs(np.diagonal(squares.root, axis1=1, axis2=2))
+                fits = (pivots > DEPENDENT * lengths[columns]).all(axis=1)
+                chosen, columns, squares = (
+                    chosen[fits],
+                    columns[fits],
+                    replace(squares, factor=squares.factor[fits]),
+                )
+            if len(chosen):
+                yield chosen, columns, squares
+
+    def score_masks(self, masks: np.ndarray) -> Scored:
+        logs = np.full(len(masks), -np.inf)
+        for chosen, columns, squares in self._fitted(masks):
+            if self.score == "bic":
+                logs[chosen] = self._half_bic(columns.shape[1], squares.residual_squares)
+            else:
+                logs[chosen] = self.full.prior.subsets(columns).update(squares).log_evidence
+        return Scored(masks, logs)
+
+    def _half_bic(self, columns: np.ndarray | int, residual: np.ndarray) -> np.ndarray:
+        """Return −BIC/2."""
+        fit = self.full.squares.log_weight - self.rows * (
+            np.log(2 * np.pi / self.rows * residual) + 1
+        )
+        return (fit - columns * np.log(self.rows)) / 2
+
+    def chains(self, rng: np.random.Generator) -> SweptChains | None:
+        if self._needs_refits:
+            return None
+        full, squares = self.full, self.full.squares
+        flat = len(self._forced) if self.score == "bic" else full.flat
+        factor = squares.subsets(self._order).factor[flat:, flat:]
+        most = (self._cap or squares.size) - flat
+        if self.score == "bic":
+            return SweptChains(self.space, factor, bic_levels(self.rows), self.rows, most, rng)
+        assert isinstance(full.prior, ZellnerPrior)
+        # The lattice reaches far enough for the null model, whose g follows the prior.
+        lattice = full.prior.mixing.lattice(most, self.rows - flat, 80.0)
+        return SweptChains(self.space, factor, g_levels(*lattice), self.rows - flat, most, rng)
 
     def family(self, mask: int) -> "Regression":
         return self.full.submodel(self.space.members(mask))
@@ -158,9 +193,15 @@ class RegressionSubmodels(Submodels):
     def average(
         self, masks: np.ndarray, probabilities: np.ndarray, settings: Settings
     ) -> AveragedRegression:
-        identity = np.eye(self.full.squares.size)
         parts = [
-            (embedded(update, np.zeros(len(identity)), identity[columns].mT), probabilities[chosen])
-            for chosen, columns, update in self._updates(masks)
+            (
+                embedded(
+                    self.full.prior.subsets(columns).update(squares),
+                    columns,
+                    self.full.squares.size,
+                ),
+                probabilities[chosen],
+            )
+            for chosen, columns, squares in self._fitted(masks)
         ]
         return AveragedRegression(self.full, LinearPosterior.average(parts))

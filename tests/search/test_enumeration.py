@@ -251,8 +251,8 @@ def test_memory_does_not_grow_with_the_number_of_models():
     assert peak(22) < 2 * peak(18)
 
 
-def test_too_many_terms_are_refused_at_once():
+def test_too_many_terms_to_list_are_refused_at_once():
     model = bm.regression("y ~ .", noise(60, ["y", *(f"x{i}" for i in range(31))]))
-    with pytest.raises(bm.InputError, match="at most 30"):
-        bm.select(model)
+    with pytest.raises(bm.InputError, match="method='mcmc'"):
+        bm.select(model, method="enumerate")
     assert bm.select(model, keep=[f"x{i}" for i in range(28)]).count == 8

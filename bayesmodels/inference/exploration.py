@@ -1,0 +1,139 @@
+"""Turns the visits of Markov chains over models into what an enumeration would have given."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmodels.inference.refinement import sampled_evidence
+from bayesmodels.models.abilities import Submodels
+from bayesmodels.numerics.logspace import log_sum
+from bayesmodels.search.enumeration import LISTED_MODELS, Enumeration, Scored, symmetric_prior
+from bayesmodels.search.mcmc import ScoredChains, Visits, explore
+from bayesmodels.search.space import TermSpace
+from bayesmodels.search.steps import gains, walk
+
+_CALIBRATED = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Exploration:
+    """The estimates in the form of an enumeration, with what is particular to sampling."""
+
+    walk: Enumeration
+    errors: np.ndarray
+    """Of each term's inclusion probability."""
+    log_odds: np.ndarray
+    bounds: np.ndarray
+    """+1 or −1 where a term's odds are only a lower or an upper bound."""
+    total_error: float
+    """Of the log of the sum over all models, which every model's probability shares."""
+    masks: np.ndarray
+    shares: np.ndarray
+    """The sampled models and their frequencies, which an average is made of."""
+    problems: tuple[str, ...]
+
+
+def explore_models(space: TermSpace, submodels: Submodels, rng: np.random.Generator) -> Exploration:
+    """Sample the models in proportion to their posterior probabilities."""
+    correction, scatter = (
+        _calibration(space, submodels, rng) if submodels.is_screened else ((0.0, 0.0), 0.0)
+    )
+
+    def score(masks: np.ndarray) -> np.ndarray:
+        return submodels.score_masks(masks).log_scores + np.polyval(correction, space.sizes(masks))
+
+    def log_weight(masks: np.ndarray) -> np.ndarray:
+        return score(masks) + space.log_prior[space.sizes(masks)]
+
+    visits = explore(submodels.chains(rng) or ScoredChains(space, score, rng))
+    sample = space.masks_of(visits.states.reshape(-1, len(space.free))).reshape(
+        len(visits.states), -1
+    )
+    masks, counts = np.unique(sample, return_counts=True)
+    weights = log_weight(masks)
+    log_total, total_error = _total(masks, weights, sample)
+
+    # The most probable model may be too rare to have been kept, so it is also climbed to.
+    climbed = list(walk(space, int(masks[weights.argmax()]), gains(log_weight), True, True))
+    extra = np.array([m for m in climbed if m not in set(masks)], dtype=masks.dtype)
+    found, weights = (
+        np.append(masks, extra),
+        np.append(weights, log_weight(extra) if len(extra) else []),
+    )
+    order = np.argsort(-weights, kind="stable")[:LISTED_MODELS]
+    top = Scored(
+        found[order],
+        (weights - space.log_prior[space.sizes(found)])[order],
+        np.full(len(order), scatter),
+    )
+    nothing = np.zeros(1, dtype=masks.dtype)
+    smallest = Scored(nothing, score(nothing), np.full(1, scatter))
+
+    log_odds, bounds = _bounded(visits)
+    errors = np.hypot(visits.errors, scatter * visits.probabilities.prod(axis=1))
+    priors = _prior_sums(space, submodels, rng)
+    enumeration = Enumeration(
+        len(found), *priors, np.log(visits.probabilities), log_total, top, smallest
+    )
+    problems = ("the chains disagree on some inclusion probabilities",) * bool(errors.max() > 0.02)
+    return Exploration(
+        enumeration, errors, log_odds, bounds, total_error, masks, counts / counts.sum(), problems
+    )
+
+
+def _calibration(
+    space: TermSpace, submodels: Submodels, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """Fit the error of a screen as a quadratic in size, on the path to a good model and beyond."""
+
+    def log_weight(masks: np.ndarray) -> np.ndarray:
+        return submodels.score_masks(masks).log_scores + space.log_prior[space.sizes(masks)]
+
+    path = [0, *walk(space, 0, gains(log_weight), True, False)]
+    best = space.states_of(np.array(path[-1:], dtype=space.dtype))
+    around = best ^ (rng.random((8 * _CALIBRATED, best.size)) < 2.5 / best.size)
+    nearby = space.masks_of(around[space.allows(around)])[:_CALIBRATED]
+    masks = np.unique(np.append(np.array(path[:: 1 + len(path) // 8], dtype=space.dtype), nearby))
+    seed = int(rng.integers(2**63))
+    sampled = [sampled_evidence(submodels, int(mask), seed).log for mask in masks]
+    gaps, sizes = sampled - submodels.score_masks(masks).log_scores, space.sizes(masks)
+    curve = np.polyfit(sizes, gaps, min(2, len(set(sizes)) - 1))
+    return curve, float(
+        np.sqrt(np.sum((gaps - np.polyval(curve, sizes)) ** 2) / max(len(masks) - 3, 1))
+    )
+
+
+def _total(masks: np.ndarray, log_weights: np.ndarray, sample: np.ndarray) -> tuple[float, float]:
+    """Estimate the sum of all weights, as George and McCulloch (1997) do.
+
+    The models that one half of the chains found have a known sum. The other half shows what
+    share of the whole that is.
+    """
+    first, second = sample[:, ::2], sample[:, 1::2]
+    known = set(first.ravel().tolist())
+    hits = np.reshape([mask in known for mask in second.ravel().tolist()], second.shape).mean(
+        axis=0
+    )
+    share = max(hits.mean(), 0.5 / second.size)
+    log = float(log_sum(log_weights[[mask in known for mask in masks.tolist()]]) - np.log(share))
+    error = hits.std(ddof=1) / np.sqrt(len(hits)) / share if hits.any() else np.inf
+    return max(log, float(log_sum(log_weights))), float(error)
+
+
+def _bounded(visits: Visits) -> tuple[np.ndarray, np.ndarray]:
+    """Claim no longer odds for a term that never changed sides than the run's length can show."""
+    limit = np.log(np.maximum(visits.offers, 6) / 3)
+    log_odds = np.diff(np.log(visits.probabilities))[:, 0]
+    bounds = np.where(~visits.has_moved & (np.abs(log_odds) > limit), np.sign(log_odds), 0)
+    return np.where(bounds, bounds * limit, log_odds), bounds.astype(int)
+
+
+def _prior_sums(
+    space: TermSpace, submodels: Submodels, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """Find the prior's inclusion sums and its total, by sampling it if heredity or a cap binds."""
+    widths = np.array([len(term.columns) for term in space.free])
+    most = submodels.most_free_columns
+    if not space.needs.any() and (widths.sum() <= most or not np.ptp(widths)):
+        return symmetric_prior(space, most // widths[0] if widths.sum() > most else len(widths))
+    return space.sample_prior(widths, most, rng)
