@@ -14,6 +14,7 @@ from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import aligned, complete_rows, numbers
 from bayesmodels.inputs.frames import as_frame, blank_rows, conform_column, tidy_column
 from bayesmodels.inputs.options import listing, suggestion
+from bayesmodels.inputs.safety import require_safe
 from bayesmodels.inputs.terms import Term
 
 MOST_COLUMNS = 2000
@@ -39,6 +40,8 @@ class Design:
     spec: Any = field(repr=False)
     sample: pd.DataFrame = field(repr=False)
     """The first rows of the predictors, which show their types and how they were coded."""
+    frame: pd.DataFrame = field(repr=False)
+    """The rows of the user's table that the design uses, with all their columns."""
 
     def formula(self, terms: Iterable[Term]) -> str:
         """Spell out the formula that has the given terms."""
@@ -137,6 +140,7 @@ def read_design(
         dropped=int((~complete).sum()),
         spec=spec,
         sample=table[inputs].head(_SAMPLE_ROWS).copy(),
+        frame=frame if wanted.all() else frame[wanted],
     )
 
 
@@ -178,6 +182,7 @@ def _parse(formula: str, columns: Collection[str], hidden: Collection[str]) -> A
         raise InputError(f"The formula {formula!r} has neither an intercept nor a term.")
     if left[0] in list(right):
         raise InputError(f"The response {str(left[0])!r} is on both sides of the formula.")
+    require_safe(parsed, columns)
     return parsed
 
 
