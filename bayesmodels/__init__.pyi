@@ -30,7 +30,10 @@ from .priors import Piecewise as Piecewise
 from .priors import ZellnerSiow as ZellnerSiow
 from .results.bayes_factor import BayesFactor as BayesFactor
 from .results.classical import Classical as Classical
+from .results.curves import Curve as Curve
+from .results.curves import Design as Design
 from .results.fit import Fit as Fit
+from .results.fits import Fits as Fits
 from .results.selection import Selection as Selection
 from .results.stepwise import Stepwise as Stepwise
 from .verbs.choosing import compare as compare
@@ -39,5 +42,9 @@ from .verbs.choosing import stepwise as stepwise
 from .verbs.fitting import classical as classical
 from .verbs.fitting import evidence as evidence
 from .verbs.fitting import fit as fit
+from .verbs.studies import design as design
+from .verbs.studies import fit_each as fit_each
+from .verbs.studies import load as load
+from .verbs.studies import simulate as simulate
 
 __version__: str

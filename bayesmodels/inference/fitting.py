@@ -11,6 +11,7 @@ from xarray import DataTree
 from bayesmodels.errors import ConvergenceWarning, InputError
 from bayesmodels.inference.analysis import Analysis, ExactAnalysis
 from bayesmodels.inference.evidence import Evidence
+from bayesmodels.inference.integrals import Integral
 from bayesmodels.inference.sampled_analysis import (
     FamilyAnalysis,
     HandwrittenAnalysis,
@@ -19,30 +20,51 @@ from bayesmodels.inference.sampled_analysis import (
 )
 from bayesmodels.inference.trees import build_tree, draws_in
 from bayesmodels.models import handwritten
+from bayesmodels.models.abilities import Sampled
 from bayesmodels.models.factory import family_of
 from bayesmodels.models.family import ExactFamily, Family
 from bayesmodels.models.posterior import ExactPosterior, Posterior
+from bayesmodels.models.recipes import Recipe
 from bayesmodels.sampling.chains import Settings
 
 METHODS = ("auto", "exact", "metropolis", "gibbs", "reversible-jump", "nuts")
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
-    """The outcome of fitting a model."""
+class Outcome:
+    """What was asked for and what sampling found: with the model, enough to have the fit again."""
 
-    model: pm.Model
-    family: Family | None
     method: str
-    seed: int
+    settings: Settings
+    sampled: Sampled | None = None
+    evidence: Evidence | None = None
+    integral: Integral | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A fitted model. One that was loaded from a file may have only its draws."""
+
+    model: pm.Model | None
+    family: Family | None
+    recipe: Recipe | None
+    method: str
+    settings: Settings
     description: dict[str, str]
     posterior: Posterior
     """What summaries, intervals and probabilities are read from."""
     analysis: Analysis
     """What evidence and Bayes factors are computed from: exact wherever it can be."""
     make_tree: Callable[[], DataTree]
+    sampler: SampledAnalysis | None = None
     relative_error: float = 0.0
     """The error of an average that samples its least probable models, in posterior sd."""
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.sampler:
+            return Outcome(self.sampler.method, self.settings, *self.sampler.known())
+        return Outcome("auto", self.settings)
 
 
 def _sampled_analysis(model: pm.Model, method: str, settings: Settings) -> SampledAnalysis:
@@ -54,7 +76,9 @@ def _sampled_analysis(model: pm.Model, method: str, settings: Settings) -> Sampl
     )
 
 
-def fit_model(model: pm.Model, method: str, settings: Settings) -> Fitted:
+def fit_model(
+    model: pm.Model, method: str, settings: Settings, known: Outcome | None = None
+) -> Fitted:
     """Fit a model by the given method, or by the fastest one that is right for it."""
     family = family_of(model)
     exact = ExactAnalysis(family) if isinstance(family, ExactFamily) else None
@@ -70,21 +94,28 @@ def fit_model(model: pm.Model, method: str, settings: Settings) -> Fitted:
     if exact:
         _ = exact.posterior  # A posterior that does not exist is refused before any sampling.
     analysis = _sampled_analysis(model, method, settings)
-    posterior = analysis.posterior
+    if known and known.sampled:
+        analysis.adopt(known.sampled, known.evidence, known.integral)
+    posterior, sampled = analysis.posterior, analysis.sampled
     if posterior.problems:
         message = f"The sampler failed its checks: {'; '.join(posterior.problems)}."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def make_tree() -> DataTree:
         observed = family.observed if family else handwritten.observed_values(analysis.model)
-        return build_tree(
-            analysis.model, posterior.draws, settings.chains, observed, analysis.sampled.stats
-        )
+        return build_tree(analysis.model, sampled.draws, settings.chains, observed, sampled.stats)
 
     description = family.describe() if family else {"Model": "a PyMC model"}
-    used = analysis.sampled.method
+    source = model, family, model.recipe if family else None
     return Fitted(
-        model, family, used, settings.seed, description, posterior, exact or analysis, make_tree
+        *source,
+        sampled.method,
+        settings,
+        description,
+        posterior,
+        exact or analysis,
+        make_tree,
+        analysis,
     )
 
 
@@ -101,9 +132,8 @@ def exact_fit(
         draws = posterior.draw(settings.rng(), settings.draws * settings.chains)
         return build_tree(model, draws, settings.chains, family.observed)
 
-    return Fitted(
-        model, family, "exact", settings.seed, family.describe(), posterior, analysis, make_tree
-    )
+    source = model, family, model.recipe
+    return Fitted(*source, "exact", settings, family.describe(), posterior, analysis, make_tree)
 
 
 def model_evidence(model: pm.Model, idata: DataTree | None, seed: int) -> Evidence:

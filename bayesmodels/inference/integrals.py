@@ -46,9 +46,7 @@ def integrate(samplers: Samplers, chains: Chains, method: str, settings: Setting
         draws = int(np.clip(total / 4, 1000, _MOST_DRAWS))
         if is_sound and chains.points[..., 0].size >= 4 * _MOST_DRAWS:
             break
-        more = replace(
-            settings, draws=draws, chains=4, seed=int(rng.integers(2**63)), progress=False
-        )
+        more = replace(settings, draws=draws, chains=4, seed=int(rng.integers(2**63)))
         chains = samplers.run(method, more)
         is_hopeless = bool(chains.problems)
     problems = list(chains.problems)

@@ -1,15 +1,16 @@
 """Submodels that have no exact answers: sampled evidence where it matters, and sampled averages."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayesmodels.inference.evidence import Evidence
-from bayesmodels.inference.sampled import SampledPosterior
+from bayesmodels.inference.parallel import spread
 from bayesmodels.inference.sampled_analysis import FamilyAnalysis
-from bayesmodels.models.abilities import Submodels
+from bayesmodels.models.abilities import Sampled, Submodels
 from bayesmodels.models.family import Family
 from bayesmodels.models.posterior import Posterior
 from bayesmodels.numerics.logspace import normalised
@@ -53,8 +54,7 @@ class Refined(Submodels):
 
 
 def _analysis(submodels: Submodels, mask: int, settings: Settings) -> FamilyAnalysis:
-    seed = int(settings.rng(8, mask).integers(2**63))
-    return FamilyAnalysis.of(submodels.family(mask), replace(settings, seed=seed))
+    return FamilyAnalysis.of(submodels.family(mask), settings.branch(8, mask))
 
 
 def sampled_evidence(submodels: Submodels, mask: int, seed: int) -> Evidence:
@@ -77,7 +77,7 @@ def _first_to_refine(
     return chosen
 
 
-def refine(submodels: Submodels, space: TermSpace, seed: int) -> Refined:
+def refine(submodels: Submodels, space: TermSpace, seed: int, executor: Executor | None) -> Refined:
     """Sample the evidence of the models that carry the mass, and learn the screen's error there.
 
     The rest keep their screened score, plus the mean correction among the sampled models of
@@ -94,10 +94,9 @@ def refine(submodels: Submodels, space: TermSpace, seed: int) -> Refined:
     )
     found: dict[int, Evidence] = {}
     while pending:
-        found |= {
-            i: sampled_evidence(submodels, int(masks[i]), seed)
-            for i in track(sorted(pending), "Sampling models")
-        }
+        task, places = partial(sampled_evidence, submodels, seed=seed), sorted(pending)
+        results = spread(task, masks[places].tolist(), executor)
+        found |= zip(places, track(results, "Sampling models", len(places)), strict=True)
         done = np.array(list(found))
         sampled = np.array([evidence.log for evidence in found.values()])
         corrections, counts = sampled - screen[done], np.maximum(np.bincount(sizes[done]), 1)
@@ -120,8 +119,8 @@ def sample_average(
     masks: np.ndarray,
     probabilities: np.ndarray,
     settings: Settings,
-) -> tuple[SampledPosterior, str]:
-    """Give each model its share of the draws; return their mixture, and the main sampler."""
+) -> Sampled:
+    """Give each model its share of the draws, with zeros for the parameters that it lacks."""
     rng, total, parameters = settings.rng(9), settings.draws * settings.chains, full.parameters
     counts = np.diff(np.floor(rng.random() + total * np.cumsum(probabilities)), prepend=0).astype(
         int
@@ -143,7 +142,5 @@ def sample_average(
             columns = [parameters.names[label][0] for label in posterior.parameters.labels]
             matrix[start : start + count, columns] = draws[np.arange(count) * len(draws) // count]
         start += count
-    mixed = parameters.unflatten(rng.permutation(matrix))
-    return SampledPosterior(
-        parameters, mixed, settings.chains, tuple(problems), True, full, settings.seed
-    ), method
+    mixed = full.completed(parameters.unflatten(rng.permutation(matrix)))
+    return Sampled(method, mixed, list(problems))

@@ -100,12 +100,24 @@ class SampledAnalysis(Analysis):
         method = self.method if self.method in GENERAL_METHODS else "auto"
         return integrate(self.samplers, self.chains, method, self.settings)
 
+    def _settings_for(self, purpose: int) -> Settings:
+        """Give a related model the usual number of draws, and a seed that follows from this one."""
+        return Settings(seed=self.settings.branch(purpose).seed)
+
+    def known(self) -> tuple[Sampled, Evidence | None, Integral | None]:
+        """Return what has been computed so far."""
+        return self.sampled, vars(self).get("evidence"), vars(self).get("_integral")
+
+    def adopt(self, sampled: Sampled, evidence: Evidence | None, integral: Integral | None) -> None:
+        """Take what `known` returned, in place of computing it again."""
+        parts = {"_run": sampled, "evidence": evidence, "_integral": integral}
+        vars(self).update({name: part for name, part in parts.items() if part is not None})
+
     def restrict(self, equalities: Region) -> Analysis:
         offset, basis, _ = equalities.solve()
         key = digest(offset, basis)
         if key not in self._restricted:
-            seed = int(self.settings.rng(int(key[:15], 16)).integers(2**63))
-            self._restricted[key] = self._smaller(equalities, Settings(seed=seed))
+            self._restricted[key] = self._smaller(equalities, self._settings_for(int(key[:15], 16)))
         return self._restricted[key]
 
     @abstractmethod
@@ -176,7 +188,7 @@ class FamilyAnalysis(SampledAnalysis):
     def _truncated_prior(self) -> "FamilyAnalysis | None":
         """The model without its data, if its walls cut off part of a prior of finite mass."""
         prior = self.family.truncated_prior()
-        settings = Settings(seed=int(self.settings.rng(5).integers(2**63)))
+        settings = self._settings_for(5)
         return None if prior is None else FamilyAnalysis.of(prior, settings)
 
     @cached_property
@@ -199,7 +211,7 @@ class FamilyAnalysis(SampledAnalysis):
         if not (isinstance(self.family, Decouples) and is_independence(hypothesis)):
             return None
         if "independence" not in self._restricted:
-            settings = Settings(seed=int(self.settings.rng(13).integers(2**63)))
+            settings = self._settings_for(13)
             self._restricted["independence"] = FamilyAnalysis.of(
                 self.family.independent(), settings
             )

@@ -1,6 +1,7 @@
 """Runs a search over a model's terms, and averages over what it finds."""
 
 from collections.abc import Iterable
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import compress
@@ -15,18 +16,22 @@ from bayesmodels.inference.analysis import Analysis
 from bayesmodels.inference.evidence import Evidence
 from bayesmodels.inference.exploration import Exploration, explore_models
 from bayesmodels.inference.fitting import Fitted, exact_fit
+from bayesmodels.inference.parallel import spread
 from bayesmodels.inference.refinement import Refined, refine, sample_average
+from bayesmodels.inference.sampled import SampledPosterior
 from bayesmodels.inference.trees import build_tree
 from bayesmodels.inputs.options import choice
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.terms import find_terms
-from bayesmodels.models.abilities import Search, Searchable, Submodels
+from bayesmodels.models.abilities import Sampled, Search, Searchable, Submodels
 from bayesmodels.models.factory import build, family_of
 from bayesmodels.models.family import Family
 from bayesmodels.models.posterior import ExactPosterior, Posterior
+from bayesmodels.models.recipes import Recipe
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.chains import Settings
-from bayesmodels.search.enumeration import Enumeration, enumerate_models, models_to_average
+from bayesmodels.sampling.progress import track
+from bayesmodels.search.enumeration import Enumeration, enumerate_models, merged, models_to_average
 from bayesmodels.search.space import TermSpace
 
 
@@ -36,10 +41,12 @@ class Selected:
 
     model: pm.Model
     family: Family
+    recipe: Recipe | None
     space: TermSpace
     submodels: Submodels
     walk: Enumeration
     score: str
+    method: str
     seed: int
     exploration: Exploration | None = None
     """Set if the models were sampled, not listed."""
@@ -78,12 +85,7 @@ class Selected:
     def models(self) -> pd.DataFrame:
         """Tabulate the most probable models."""
         top, smallest, space = self.walk.top, self.walk.smallest, self.space
-        places = {term: j for j, term in enumerate(space.free)}
-        present = np.column_stack([space.states_of(top.masks), np.ones(len(top.masks), bool)])
-        present, terms = (
-            present[:, [places.get(t, -1) for t in space.terms]],
-            [t.name for t in space.terms],
-        )
+        present, terms = space.members_of(top.masks), [term.name for term in space.terms]
         labels = [" + ".join(compress(terms, row)) or "1" for row in present.tolist()]
         log_prior = space.log_prior[space.sizes(top.masks)]
         names = self.submodels.names(top.masks) or {"model": labels}
@@ -112,15 +114,15 @@ class Selected:
 
     def submodel(self, mask: int) -> pm.Model:
         """Build one of the models."""
-        return build_submodel(self.submodels, mask)
+        return build_submodel(self.recipe, self.space, self.submodels, mask, self.score)
 
     def median_mask(self) -> int:
         """Return the model of the terms that are more likely in than out, with their parents."""
         chosen = np.flatnonzero(np.diff(self.walk.posterior_sums)[:, 0] > 0)
         return reduce(or_, (1 << j | self.space.parents[j] for j in chosen.tolist()), 0)
 
-    def average(self, settings: Settings) -> Fitted:
-        """Mix the posteriors of all the models."""
+    def average(self, settings: Settings, known: Sampled | None = None) -> Fitted:
+        """Mix the posteriors of all the models. Draws that are ``known`` are not made again."""
         if found := self.exploration:
             # Kept states are far enough apart to count as half an independent draw each.
             masks, probabilities, error = (
@@ -133,22 +135,31 @@ class Selected:
             masks, probabilities, error = models_to_average(self.space, scores, self.walk, rng)
         mixture, family = self.submodels.average(masks, probabilities, settings), self.family
         if isinstance(mixture, ExactPosterior):
-            fitted = exact_fit(self.model, family, _Average(self, mixture), mixture, settings)
+            fitted = exact_fit(self.model, family, Average(self, mixture), mixture, settings)
         else:
-            fitted, error = self._sampled_average(masks, probabilities, settings), 0.0
+            sampled = known or sample_average(
+                family, self.submodels, masks, probabilities, settings
+            )
+            fitted, error = self._sampled_average(sampled, settings), error * bool(self.exploration)
         weights = "BIC" if self.score == "bic" else "evidence"
         lines = {"Average": f"over {self.scope}, weighted by {weights}"}
         return replace(fitted, description=fitted.description | lines, relative_error=error)
 
-    def _sampled_average(
-        self, masks: np.ndarray, probabilities: np.ndarray, settings: Settings
-    ) -> Fitted:
-        family = self.family
-        posterior, method = sample_average(family, self.submodels, masks, probabilities, settings)
-        tree = partial(build_tree, self.model, posterior.draws, settings.chains, family.observed)
-        analysis = _Average(self, posterior)
+    def _sampled_average(self, sampled: Sampled, settings: Settings) -> Fitted:
+        family, chains = self.family, settings.chains
+        posterior = SampledPosterior(
+            family.parameters,
+            sampled.draws,
+            chains,
+            tuple(sampled.problems),
+            True,
+            family,
+            settings.seed,
+        )
+        tree = partial(build_tree, self.model, sampled.draws, chains, family.observed)
+        source, analysis = (self.model, family, self.recipe), Average(self, posterior)
         return Fitted(
-            self.model, family, method, settings.seed, family.describe(), posterior, analysis, tree
+            *source, sampled.method, settings, family.describe(), posterior, analysis, tree
         )
 
 
@@ -169,30 +180,49 @@ def open_search(
 
 
 def search_terms(
-    model: pm.Model, keep: str | Iterable[str], prior: object, score: str, method: str, seed: int
+    model: pm.Model,
+    keep: str | Iterable[str],
+    prior: object,
+    score: str,
+    method: str,
+    seed: int,
+    executor: Executor | None,
 ) -> Selected:
     """Score every submodel or, if that would be slow, sample them."""
     family, space, submodels = open_search(model, keep, prior, score, method, seed)
-    is_large = method == "auto" and space.has_more_than(submodels.most_enumerated)
+    is_large, found = method == "auto" and space.has_more_than(submodels.most_enumerated), None
     if space.free and (method == "mcmc" or is_large):
         found = explore_models(space, submodels, np.random.default_rng(seed))
-        return Selected(model, family, space, submodels, found.walk, score, seed, found)
-    if submodels.is_screened:
-        submodels = refine(submodels, space, seed)
-    walk = enumerate_models(space, submodels.scores(), not submodels.exclusion)
-    return Selected(model, family, space, submodels, walk, score, seed)
+        walk = found.walk
+    else:
+        if submodels.is_screened:
+            submodels = refine(submodels, space, seed, executor)
+        task, parts = partial(_enumerate_part, space, submodels), range(submodels.parts)
+        walks = spread(task, parts, executor if len(parts) > 1 else None)
+        walk = merged(space, track(walks, "Scoring models", len(parts)), not submodels.exclusion)
+    return Selected(model, family, model.recipe, space, submodels, walk, score, method, seed, found)
 
 
-def build_submodel(submodels: Submodels, mask: int) -> pm.Model:
-    """Make the PyMC model of one submodel."""
+def _enumerate_part(space: TermSpace, submodels: Submodels, part: int) -> Enumeration:
+    return enumerate_models(space, submodels.scores_of_part(part), not submodels.exclusion)
+
+
+def build_submodel(
+    recipe: Recipe | None, space: TermSpace, submodels: Submodels, mask: int, score: str
+) -> pm.Model:
+    """Make the PyMC model of one submodel, given the recipe of the full one."""
     family = submodels.family(mask)
     if not len(family.parameters):
         raise InputError("That model has no parameters, so there is nothing to fit.")
-    return build(family)
+    model, chosen = build(family), (tuple(term.name for term in space.members(mask)), score)
+    model.recipe = recipe and replace(recipe, subsets=(*recipe.subsets, chosen))
+    return model
 
 
 @dataclass(frozen=True, eq=False)
-class _Average(Analysis):
+class Average(Analysis):
+    """The analysis of a mixture of submodels."""
+
     selected: Selected
     mixture: Posterior
 

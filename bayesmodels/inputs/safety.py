@@ -5,6 +5,7 @@ force, a formula may use only columns, literals, arithmetic and a list of known 
 """
 
 import ast
+import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -46,7 +47,9 @@ def require_safe(formula: Any, columns: Collection[str]) -> None:
             aliases: dict[str, str] = {}
             code = sanitize_variable_names(factor.expr, {}, aliases)
             names = {*columns, *(alias for alias, name in aliases.items() if name in columns)}
-            if not _is_safe(ast.parse(code.strip(), mode="eval"), names):
+            # Python reads look-alike letters as the plain ones, which could name a built-in.
+            is_plain = unicodedata.is_normalized("NFKC", code)
+            if not (is_plain and _is_safe(ast.parse(code.strip(), mode="eval"), names)):
                 raise InputError(
                     f"The formula's term {factor.expr!r} is not among those that are safe to "
                     "replay from a file. Compute it as a column of the data instead."

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,32 @@ def two_way_counts(table: Any) -> pd.DataFrame:
     counts = pd.DataFrame(cells.to_numpy().reshape(frame.shape), frame.index, frame.columns)
     _refuse_totals(counts)
     return counts
+
+
+def running_counts(
+    outcomes: Any, table: pd.DataFrame, shape: str
+) -> tuple[int, Callable[[int], np.ndarray]]:
+    """Check pairs of labels against a table; return their number, and the table of the first n."""
+    try:
+        pairs = pd.DataFrame(outcomes if isinstance(outcomes, pd.DataFrame) else list(outcomes))
+        rows, columns = (
+            labels.astype(object).get_indexer(
+                [int(v) if isinstance(v, bool) else v for v in pairs.iloc[:, i]]
+            )
+            for i, labels in enumerate(table.axes)
+        )
+        cells = np.ravel_multi_index((rows, columns), table.shape)
+    except (TypeError, ValueError, IndexError):
+        raise InputError(
+            f"Counts do not tell the order of their trials. Pass outcomes=, with {shape}."
+        ) from None
+
+    def counts(n: int) -> np.ndarray:
+        return np.bincount(cells[:n], minlength=table.size).reshape(table.shape).astype(float)
+
+    if not np.array_equal(counts(len(cells)), table):
+        raise InputError("The outcomes do not add up to the model's counts.")
+    return len(cells), counts
 
 
 def _refuse_totals(counts: pd.DataFrame) -> None:

@@ -162,6 +162,25 @@ class Widens(Protocol):
 
 
 @runtime_checkable
+class Arrives(Protocol):
+    """A family of counts, which does not know the order in which they came."""
+
+    def arrival(self, outcomes: Any) -> tuple[int, Callable[[int], Family]]:
+        """Check the outcomes in their order; return their number, and the model of the first n."""
+
+
+@runtime_checkable
+class Accumulates(Protocol):
+    """A family that can follow its evidence through running statistics."""
+
+    def running_evidence(self, region: Region | None) -> np.ndarray | None:
+        """Return a hypothesis's log evidence after each step, less any term that all share.
+
+        A region of None is the unrestricted model. Return None for a region that is too hard.
+        """
+
+
+@runtime_checkable
 class Plots(Protocol):
     """A family with plots of its own."""
 
@@ -190,6 +209,7 @@ class Submodels(ABC):
     problems: tuple[str, ...] = ()
     most_enumerated: int = 2**13
     """``select`` samples a space of more models than this, unless it is told to list them."""
+    parts: int = 1
     most_free_columns: int = 2**31
     rows: float = 0
     forced_columns: int = 0
@@ -200,6 +220,10 @@ class Submodels(ABC):
     @abstractmethod
     def scores(self) -> Iterator[Scored]:
         """Yield every allowed model with its log evidence, or with −BIC/2, the same each time."""
+
+    def scores_of_part(self, part: int) -> Iterator[Scored]:
+        """Yield one of the ``parts`` of `scores`, which workers can score side by side."""
+        return self.scores()
 
     def score_masks(self, masks: np.ndarray) -> Scored:
         """Score any allowed models, giving −inf to those that cannot be fitted."""

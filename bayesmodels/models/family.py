@@ -8,7 +8,7 @@ import pymc as pm
 
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
-from bayesmodels.models.posterior import ExactPosterior
+from bayesmodels.models.posterior import Draws, ExactPosterior
 from bayesmodels.models.provenance import Improper, Observations
 from bayesmodels.numerics.logspace import Estimate
 
@@ -59,6 +59,10 @@ class Family(ABC):
     def meaning(self, region: Region) -> str:
         """Say in words what a hypothesis claims, if there is more to say than its text."""
         return ""
+
+    def completed(self, draws: Draws) -> Draws:
+        """Add to draws of the parameters those of any other variables that follow from them."""
+        return draws
 
     @property
     def has_walls(self) -> bool:

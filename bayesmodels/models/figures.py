@@ -15,13 +15,19 @@ def new_figure(
     from matplotlib import pyplot
 
     figure, axes = pyplot.subplots(rows, columns, figsize=size, layout="constrained", **options)
-    # A notebook then shows the figure once, as the value of its cell.
-    if "inline" in pyplot.get_backend():
-        pyplot.close(figure)
     for axis in figure.axes:
         axis.set_prop_cycle(color=COLOURS)
         axis.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+    return shown_once(figure), axes
+
+
+def shown_once(figure: Any) -> Any:
+    """Have a notebook show a figure only as the value of its cell, and not a second time."""
+    from matplotlib import pyplot
+
+    if "inline" in pyplot.get_backend():
+        pyplot.close(figure)
+    return figure
 
 
 def plain(text: object, width: int = 40) -> str:

@@ -1,26 +1,33 @@
 """What the families with a design matrix share: their columns, submodels and restrictions."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 
 from bayesmodels import priors
 from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.inputs.formulas import Design
+from bayesmodels.inputs.frames import conform_column
 from bayesmodels.inputs.options import listing
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.terms import Term
-from bayesmodels.models import coefficients
+from bayesmodels.models import coefficients, linear_plots
 from bayesmodels.models.coefficients import by_column
 from bayesmodels.models.family import Family
+from bayesmodels.models.posterior import Draws
 from bayesmodels.models.provenance import Improper
-from bayesmodels.numerics.g_mixtures import FixedG, HarmonicG, HyperGDensity, InverseGammaG
+from bayesmodels.numerics.g_mixtures import FixedG, HarmonicG, HyperGDensity, InverseGammaG, Mixing
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
 from bayesmodels.numerics.linear_updates import NormalPrior, ZellnerPrior
 from bayesmodels.search.space import ModelPrior, TermSpace
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _BATCH_VALUES = 2**18
 
@@ -118,6 +125,45 @@ class LinearFamily(Family):
         kept = [old for old, new in zip(self.design_terms, self.terms, strict=True) if new in terms]
         squares, prior = self.squares.subsets(columns), self.prior.subsets(columns)
         return replace(self, design_terms=kept, squares=squares, prior=prior)
+
+    def widened(self, factor: float) -> Self:
+        if isinstance(self.prior, NormalPrior):
+            return replace(self, prior=replace(self.prior, spread=factor * self.prior.spread))
+        mixing: Mixing
+        match self.prior.mixing:
+            case FixedG(g):
+                mixing = FixedG(g * factor**2)
+            case InverseGammaG(rate):
+                mixing = InverseGammaG(rate * factor**2)
+            case HyperGDensity(a):
+                mixing = HyperGDensity(2 + (a - 2) / factor)
+            case _:
+                raise InputError("InverseG is the same at every scale, so it has no width to vary.")
+        return replace(self, prior=replace(self.prior, mixing=mixing))
+
+    def predictors(self) -> pd.DataFrame:
+        """Return the columns of the data that this model's terms are made of."""
+        design, texts = self.design, [text for term in self.design_terms for text in term.factors]
+        names = [name for name in design.sample if any(name in text for text in texts)]
+        columns = {name: conform_column(design.frame[name], design.sample[name]) for name in names}
+        return pd.DataFrame({name: values.array for name, values in columns.items()})
+
+    @property
+    def plot_kinds(self) -> Sequence[str]:
+        return ("curve",) if self.predictors().shape[1] == 1 else ("forest", "curve")
+
+    def plot(self, kind: str, draws: Draws, rng: np.random.Generator, **options: Any) -> "Figure":
+        return linear_plots.curve(self, draws, rng, **options)
+
+    @abstractmethod
+    def curve_draws(
+        self, matrix: np.ndarray, draws: Draws, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return draws of the mean at each row, and of a new value if that is continuous."""
+
+    def observed_rates(self) -> tuple[np.ndarray, str]:
+        """Return the response on the scale of the curve, and its name."""
+        return self.design.response.to_numpy(), str(self.design.response.name)
 
     def column_batches(
         self, space: TermSpace, masks: np.ndarray, values_per_column: int

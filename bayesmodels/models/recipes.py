@@ -20,10 +20,17 @@ class Recipe:
     arguments: dict[str, Any]
     rows: tuple[str, ...]
     """The arguments that have an entry for each observation, in their order of arrival."""
+    subsets: tuple[tuple[tuple[str, ...], str], ...] = ()
+    """For a model that selections chose: each one's terms, and the score that it went by."""
 
 
-def factory[**P](*rows: str) -> Callable[[Callable[P, pm.Model]], Callable[P, pm.Model]]:
-    """Mark a public factory, whose models then keep their `Recipe`. ``rows`` are as there."""
+def factory[**P](
+    *rows: str, planner: Any = None
+) -> Callable[[Callable[P, pm.Model]], Callable[P, pm.Model]]:
+    """Mark a public factory, whose models then keep their `Recipe`.
+
+    ``rows`` are as there. A ``planner`` (see `studies`) lets ``design`` simulate the model.
+    """
 
     def decorate(function: Callable[P, pm.Model]) -> Callable[P, pm.Model]:
         signature = inspect.signature(function)
@@ -37,7 +44,7 @@ def factory[**P](*rows: str) -> Callable[[Callable[P, pm.Model]], Callable[P, pm
             model.recipe = Recipe(function.__name__, arguments, rows)
             return model
 
-        call.is_factory = True  # type: ignore[attr-defined]
+        vars(call).update(is_factory=True, planner=planner)
         return call
 
     return decorate

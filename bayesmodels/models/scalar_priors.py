@@ -61,6 +61,13 @@ class ScalarPrior(ABC):
         axis, hints = Axis(*self.support, estimate, error), np.append(self.hints, estimate)
         return Density.of_x(lambda x: self.log_pdf(x) + log_likelihood(x), axis, hints)
 
+    def widened(self, factor: float) -> "ScalarPrior":
+        """Stretch the prior about its centre."""
+        raise InputError(
+            f"The prior {self.label} has no single width to vary. Fit the model under other "
+            "priors, and compare their Bayes factors."
+        )
+
     def with_bookkeeping(self, name: str, draws: np.ndarray) -> dict[str, np.ndarray]:
         """Name some draws, and add those of any variable that `declare` made beside them."""
         return {name: draws}
@@ -98,6 +105,9 @@ class NormalPrior(ScalarPrior):
     def distribution(self) -> Factor:
         return StudentMixture.single(self.mean, self.sd)
 
+    def widened(self, factor: float) -> ScalarPrior:
+        return replace(self, sd=factor * self.sd)
+
     def given_normal(self, estimate: float, error: float) -> tuple[float, float]:
         """Return the posterior mean and sd after one normal observation."""
         total = np.hypot(self.sd, error)
@@ -125,6 +135,9 @@ class BetaPrior(ScalarPrior):
     @cached_property
     def distribution(self) -> Factor:
         return BetaMarginal(self.a, self.b)
+
+    def widened(self, factor: float) -> ScalarPrior:
+        return replace(self, a=self.a / factor**2, b=self.b / factor**2)
 
     def declare(self, name: str, dims: Any, estimate: Any, error: float) -> TensorVariable:
         return pm.Beta(name, setting(self.a), setting(self.b), dims=dims)

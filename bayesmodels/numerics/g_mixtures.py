@@ -102,7 +102,7 @@ class HarmonicG(Mixing):
 
 
 def log_g_factor(
-    log_g: np.ndarray, columns: np.ndarray | int, df: float, unexplained: np.ndarray
+    log_g: np.ndarray, columns: np.ndarray | int, df: np.ndarray | float, unexplained: np.ndarray
 ) -> np.ndarray:
     """Return the log Bayes factor, at fixed g, against the model without the shrunk columns.
 

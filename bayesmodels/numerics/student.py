@@ -9,7 +9,7 @@ from scipy import special
 
 from bayesmodels.inputs.regions import Interval
 from bayesmodels.numerics.axes import Axis
-from bayesmodels.numerics.logspace import log_sum
+from bayesmodels.numerics.logspace import log_of, log_sum
 from bayesmodels.numerics.marginals import Continuous, Density, log_mixture
 
 _MOST_COMPONENTS = 4096
@@ -24,6 +24,18 @@ def student_log_pdf(z: np.ndarray, df: Df) -> np.ndarray:
     if np.all(np.isinf(df)):
         return -(z**2 + np.log(2 * np.pi)) / 2
     return -(df + 1) / 2 * np.log1p(z**2 / df) - np.log(df) / 2 - special.betaln(df / 2, 0.5)
+
+
+def student_log_cdf(z: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """Return the log distribution function; where that underflows, by its asymptotic series."""
+    logs = log_of(special.stdtr(df, z))
+    if (far := logs < -600).any():
+        z, df = (np.broadcast_to(a, far.shape)[far] for a in (z, df))
+        terms = np.cumprod([-(2 * k + 1) * df / (df + 2 * k + 2) / z**2 for k in range(5)], axis=0)
+        logs[far] = student_log_pdf(z, df) + np.log(
+            -(df + z**2) / (df * z) * (1 + terms.sum(axis=0))
+        )
+    return logs
 
 
 def student_moments(

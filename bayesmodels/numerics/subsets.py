@@ -37,6 +37,7 @@ def walk_subsets(
     widths: Sequence[int],
     parents: Sequence[int],
     most_columns: int | None = None,
+    part: tuple[int, int] | None = None,
 ) -> Iterator[Subsets]:
     """Yield all subsets, in batches of bounded size.
 
@@ -50,6 +51,8 @@ def walk_subsets(
         For each term, the mask of the earlier terms that it needs.
     most_columns
         If given, subsets with more columns, or with dependent ones, are left out.
+    part
+        If given as (i, n), with n a power of 2, only the masks that leave i on division by n.
     """
     rows = factor[:-1].copy()
     rows[np.diag_indices(len(rows))] += 1e-150  # No rotation then divides by zero.
@@ -57,7 +60,11 @@ def walk_subsets(
     pending = [(0, Subsets(start, start, factor[-1, -1:] ** 2, rows[..., None]))]
     while pending:
         term, nodes = pending.pop()
+        if part and 2**term == part[1]:
+            nodes = nodes[nodes.masks == part[0]]
         count, size = len(nodes.masks), len(nodes.factor)
+        if not count:
+            continue
         if term == len(widths):
             yield nodes
         elif count > 1 and count * size * (size + 1) > _BATCH_VALUES:

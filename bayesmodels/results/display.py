@@ -30,7 +30,7 @@ class Displayed(ABC):
 def _text(block: Block) -> str:
     if isinstance(block, pd.DataFrame):
         with pd.option_context("display.max_colwidth", None):
-            return f"\n{block.to_string(float_format=_figure, max_rows=_MOST_ROWS)}\n"
+            return f"\n{block.to_string(float_format=figure, max_rows=_MOST_ROWS)}\n"
     if isinstance(block, dict):
         return "\n".join(f"{key}: {text}" for key, text in block.items())
     return block
@@ -39,14 +39,15 @@ def _text(block: Block) -> str:
 def _html(block: Block) -> str:
     if isinstance(block, pd.DataFrame):
         with pd.option_context("display.max_colwidth", None):
-            return block.to_html(float_format=_figure, max_rows=_MOST_ROWS, border=0)
+            return block.to_html(float_format=figure, max_rows=_MOST_ROWS, border=0)
     if isinstance(block, dict):
         lines = (f"<b>{escape(key)}:</b> {escape(text)}" for key, text in block.items())
         return f"<p>{'<br>'.join(lines)}</p>"
     return f"<p>{escape(block)}</p>"
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
+    """Write a number to about four figures."""
     return f"{value:.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.4g}"
 
 

@@ -1,9 +1,9 @@
 """The fitted model as a result."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial, update_wrapper
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,25 @@ import pymc as pm
 from xarray import DataTree
 
 from bayesmodels.errors import InputError
-from bayesmodels.inference import hypotheses
+from bayesmodels.inference import curves, hypotheses
 from bayesmodels.inference.evidence import Evidence
 from bayesmodels.inference.fitting import Fitted
 from bayesmodels.inference.sampled import SampledPosterior
+from bayesmodels.inference.stored import without_model
 from bayesmodels.inference.trees import add_predictive_groups, draws_in
-from bayesmodels.inputs.options import choice, interval_ends, whole_number
-from bayesmodels.models.abilities import Forecasts, Searchable
+from bayesmodels.inputs.options import choice, interval_ends, number, whole_number
+from bayesmodels.models.abilities import Check, Checks, Forecasts, Plots, Searchable
 from bayesmodels.models.posterior import Draws
+from bayesmodels.results import plots
 from bayesmodels.results.bayes_factor import BayesFactor
+from bayesmodels.results.curves import Curve
 from bayesmodels.results.display import Block, Displayed
+from bayesmodels.results.reports import fit_report
+from bayesmodels.storage.files import FilePath
+from bayesmodels.storage.records import save_fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Probability(float):
@@ -50,8 +59,8 @@ class Fit(Displayed):
         self._fitted = fitted
 
     @property
-    def model(self) -> pm.Model:
-        """The PyMC model."""
+    def model(self) -> pm.Model | None:
+        """The PyMC model; None for a loaded fit of a hand-written one."""
         return self._fitted.model
 
     @property
@@ -62,7 +71,7 @@ class Fit(Displayed):
     @property
     def seed(self) -> int:
         """The seed that repeats this fit, whether it was given or chosen."""
-        return self._fitted.seed
+        return self._fitted.settings.seed
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -85,6 +94,8 @@ class Fit(Displayed):
         >>> sorted(fit.add_predictive_groups().children)
         ['log_likelihood', 'observed_data', 'posterior', 'posterior_predictive']
         """
+        if self.model is None:
+            raise without_model()
         add_predictive_groups(self.idata, self.model, self.seed)
         return self.idata
 
@@ -274,11 +285,175 @@ class Fit(Displayed):
         pandas.DataFrame
             ``mean``, ``sd``, ``lower`` and ``upper``, on the series' index, continued.
         """
-        family, rng = self._fitted.family, np.random.default_rng([self.seed, 12])
+        family, rng = self._fitted.family, self._fitted.settings.rng(12)
         if not isinstance(family, Forecasts):
             raise InputError("Only a model of a series has a future to forecast. Use predict.")
         steps, levels = whole_number(steps, "steps"), interval_ends(prob)
         return family.forecast(self._draws, steps, levels, rng, **future)
+
+    def sensitivity(
+        self, hypothesis: str, against: str | None = None, *, widths: Sequence[float] | None = None
+    ) -> Curve:
+        """Find how a Bayes factor depends on the width of the prior.
+
+        Parameters
+        ----------
+        hypothesis, against : str
+            As for `bayes_factor`.
+        widths : sequence of float, optional
+            Multiples of the chosen prior's width: from 1/8 to 8 by default. 1 is always included.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.normal_mean([1.2, 0.4, 2.2, 1.9]))
+        >>> fit.sensitivity("mu = 0", widths=[0.5, 2]).table.log_bf.round(2).tolist()
+        [-0.82, -1.06, -1.14]
+        """
+        given = [2 ** (k / 2) for k in range(-6, 7)] if widths is None else widths
+        factors = [number(width, "Each width", above=0) for width in given]
+        headline = self.bayes_factor(hypothesis, against)._comparison
+        table = curves.sensitivity(self._fitted, headline, (hypothesis, against), factors)
+        return Curve(table, headline.hypothesis, headline.against)
+
+    def sequential(
+        self,
+        hypothesis: str,
+        against: str | None = None,
+        *,
+        steps: int | None = None,
+        outcomes: Any = None,
+    ) -> Curve:
+        """Find the Bayes factor that the first n observations give, for growing n.
+
+        Parameters
+        ----------
+        hypothesis, against : str
+            As for `bayes_factor`.
+        steps : int, optional
+            How many evenly spaced values of n. By default every one for a t test, and otherwise
+            up to 200 for an exact model and 30 for a sampled one.
+        outcomes : sequence, optional
+            For counts, the trials in their order: 0s and 1s for a proportion, and otherwise
+            pairs (group, 0 or 1) or (row, column).
+
+        Examples
+        --------
+        >>> curve = bm.fit(bm.proportion(3, 3)).sequential("p = 0.5", outcomes=[1, 1, 1])
+        >>> np.exp(curve.table.log_bf).round(2).tolist()
+        [1.0, 0.75, 0.5]
+        """
+        steps = None if steps is None else whole_number(steps, "steps")
+        headline = self.bayes_factor(hypothesis, against)._comparison
+        table = curves.sequential(self._fitted, headline, (hypothesis, against), steps, outcomes)
+        return Curve(table, headline.hypothesis, headline.against)
+
+    def check(self) -> pd.DataFrame:
+        """Check that the model suits the data, and that any sampler converged.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By check: its ``value``, a ``verdict`` in words, and whether it ``passed`` (missing
+            for a figure that only informs).
+
+        Examples
+        --------
+        >>> bm.fit(bm.proportion(26, 100, prior=bm.Beta(900, 100)), seed=1).check().verdict.tolist()
+        ['the prior pulls against the data']
+        """
+        family, rng = self._fitted.family, self._fitted.settings.rng(16)
+        checks: list[Check] = family.checks(self._draws, rng) if isinstance(family, Checks) else []
+        if isinstance(self._fitted.posterior, SampledPosterior):
+            verdict = "; ".join(self.problems) or "the sampler passed its checks"
+            checks = [
+                *checks,
+                Check(
+                    "least effective sample size",
+                    self.summary()["ess_bulk"].min(),
+                    verdict,
+                    not self.problems,
+                ),
+            ]
+        table = pd.DataFrame(checks).set_index("name").rename_axis("check")
+        return table.astype({"value": float, "passed": "boolean"})
+
+    def plot(self, kind: str | None = None, **options: Any) -> "Figure":
+        """Draw the fit, and return the Matplotlib figure for restyling.
+
+        Parameters
+        ----------
+        kind : str, optional
+            ``"posterior"``, ``"forest"``, ``"trace"``, ``"rank"``, or one of the family's own,
+            such as ``"curve"`` or ``"residuals"``. The most telling one by default.
+        **options
+            ``names`` chooses parameters. ``"posterior"`` and ``"forest"`` take ``prob``,
+            ``"posterior"`` a ``hypothesis`` to mark, and ``"curve"`` the predictor ``x``.
+
+        Examples
+        --------
+        >>> figure = bm.fit(bm.proportion(26, 100)).plot(hypothesis="p = 0.2")
+        >>> figure.axes[0].get_xlabel()
+        'p'
+        """
+        fitted, family = self._fitted, self._fitted.family
+        general: dict[str, Callable[..., Figure]] = {
+            "posterior": partial(plots.prior_and_posterior, fitted),
+            "forest": partial(plots.forest, fitted),
+            "trace": lambda **more: plots.chains("trace", fitted, self._draws, **more),
+            "rank": lambda **more: plots.chains("rank", fitted, self._draws, **more),
+        }
+        own = family.plot_kinds if isinstance(family, Plots) else ()
+        usual = (
+            "posterior"
+            if len(fitted.posterior.parameters) <= 6 or "hypothesis" in options
+            else "forest"
+        )
+        kind = choice(
+            [*own, usual][0] if kind is None else kind,
+            "kind",
+            list(dict.fromkeys([*own, *general])),
+        )
+        if kind in general or not isinstance(family, Plots):
+            return general[kind](**options)
+        return family.plot(kind, self._draws, fitted.settings.rng(17), **options)
+
+    def report(
+        self, hypothesis: str | None = None, against: str | None = None, prob: float = 0.95
+    ) -> str:
+        """Write a paragraph of Markdown: the data, model, prior, estimates, method and seed.
+
+        Parameters
+        ----------
+        hypothesis, against : str, optional
+            As for `bayes_factor`, whose result the paragraph then includes.
+        prob : float
+            The probability of the intervals.
+
+        Examples
+        --------
+        >>> print(bm.fit(bm.proportion(26, 100), seed=1).report())
+        We fitted the model `binomial proportion` to `26 successes in 100 trials`, under the prior
+        `Beta(a=1, b=1)`. Posterior means, with 95% equal-tailed credible intervals, are: `p` 0.2647
+        (0.1841 to 0.354). The posterior was computed exactly (bayesmodels, seed 1).
+        """
+        factor = None if hypothesis is None else self.bayes_factor(hypothesis, against)
+        description, summary = self._fitted.description, self.summary(prob)
+        return fit_report(description, summary, prob, factor, self.method, self.seed, self.problems)
+
+    def save(self, path: FilePath) -> None:
+        """Write one netCDF file, which `bayesmodels.load` and ArviZ can open.
+
+        It holds the draws, the evidence and the columns of the data that the model uses.
+
+        Examples
+        --------
+        >>> import tempfile, xarray
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     bm.fit(bm.proportion(26, 100)).save(f"{folder}/fit.nc")
+        ...     xarray.load_datatree(f"{folder}/fit.nc").posterior["p"].shape
+        (4, 1000)
+        """
+        save_fit(path, self._fitted, self.idata)
 
     @cached_property
     def _draws(self) -> Draws:

@@ -2,16 +2,24 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import pymc as pm
 
 from bayesmodels.inference.refinement import Refined
 from bayesmodels.inference.selection import Selected
-from bayesmodels.inputs.options import whole_number
+from bayesmodels.inputs.options import choice, whole_number
+from bayesmodels.results import plots
 from bayesmodels.results.display import Block, Displayed
 from bayesmodels.results.fit import Fit
+from bayesmodels.results.reports import selection_report
 from bayesmodels.sampling.chains import Settings
+from bayesmodels.storage.files import FilePath
+from bayesmodels.storage.records import save_selection
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Selection(Displayed):
@@ -103,11 +111,68 @@ class Selection(Displayed):
         sizes = whole_number(draws, "draws"), whole_number(chains, "chains")
         return Fit(self._selected.average(Settings(*sizes, self._selected.seed)))
 
-    def _blocks(self) -> Iterator[Block]:
+    def plot(self, kind: str | None = None) -> "Figure":
+        """Draw the result, and return the Matplotlib figure for restyling.
+
+        Parameters
+        ----------
+        kind : {"inclusion", "models", "orders"}, optional
+            Inclusion probabilities, a map of the best models, or the posterior over orders or
+            numbers of states. The last by default where it applies, and else the first.
+
+        Examples
+        --------
+        >>> selection = bm.select(bm.regression("log(y) ~ .", bm.datasets.load("uscrime")))
+        >>> selection.plot().axes[0].get_xlabel()
+        'inclusion probability'
+        """
+        usual = "orders" if self.models.shape[1] > 4 and self.count > 1 else "inclusion"
+        match choice(usual if kind is None else kind, "kind", ("inclusion", "models", "orders")):
+            case "inclusion":
+                return plots.inclusion(self.inclusion)
+            case "orders":
+                return plots.orders(self.models)
+        present = self._selected.space.members_of(self._selected.walk.top.masks)
+        return plots.top_models(self.inclusion, present, self.models.probability.to_numpy())
+
+    def report(self) -> str:
+        """Write a paragraph of Markdown: the data, priors, best model, likely terms and seed.
+
+        Examples
+        --------
+        >>> model = bm.regression("log(y) ~ Ed + Po1 + Ineq + Pop", bm.datasets.load("uscrime"))
+        >>> "The most probable model is `Ed + Po1 + Ineq`" in bm.select(model).report()
+        True
+        """
+        tables, selected = (self.inclusion, self.models), self._selected
+        return selection_report(
+            self._description, *tables, self.error, selected.seed, selected.problems
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Write one netCDF file, which `bayesmodels.load` opens without searching again.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> selection = bm.select(bm.regression("log(y) ~ .", bm.datasets.load("uscrime")))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     selection.save(f"{folder}/search.nc")
+        ...     bm.load(f"{folder}/search.nc").models.equals(selection.models)
+        True
+        """
+        save_selection(path, self._selected)
+
+    @property
+    def _description(self) -> dict[str, str]:
         selected = self._selected
         score = "BIC" if selected.score == "bic" else "evidence"
         search = f"{selected.scope} by {score}, model prior {selected.space.prior!r}"
-        yield selected.family.describe() | {"Search": search}
+        return selected.family.describe() | {"Search": search}
+
+    def _blocks(self) -> Iterator[Block]:
+        selected = self._selected
+        yield self._description
         if selected.submodels.exclusion:
             yield selected.submodels.exclusion
         if isinstance(refined := selected.submodels, Refined):

@@ -1,6 +1,6 @@
 """Whole runs of each sampler: started, checked, and lengthened if they fail."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,11 +21,14 @@ class Settings:
     draws: int = 1000
     chains: int = 4
     seed: int = 0
-    progress: bool = False
 
     def rng(self, *purpose: int) -> np.random.Generator:
         """Return a stream of its own for each purpose."""
         return np.random.default_rng([self.seed, *purpose])
+
+    def branch(self, *purpose: int) -> "Settings":
+        """Return the same settings, with a seed of their own for each purpose."""
+        return replace(self, seed=int(self.rng(*purpose).integers(2**63)))
 
 
 @dataclass(frozen=True, eq=False)

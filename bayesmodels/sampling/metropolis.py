@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesmodels.numerics.logspace import log_of
 from bayesmodels.sampling.importance import BLOCK, Student, Target, Weights
+from bayesmodels.sampling.progress import track
 
 
 @dataclass(eq=False)
@@ -104,8 +105,8 @@ def run(
     """Keep every ``thin``-th point, in bounded memory; also return each one's acceptance rate."""
     chains, size = walkers.points.shape
     kept, rates = np.empty((chains, draws, size)), np.empty((chains, draws))
-    length = max(2 * BLOCK // (chains * thin), 1)
-    for start in range(0, draws, length):
+    length = max(BLOCK // (4 * chains * thin), 1)
+    for start in track(range(0, draws, length), "Sampling"):
         count = min(length, draws - start)
         path, accepted = kernel.advance(target, walkers, count * thin, rng)
         kept[:, start : start + count] = path[:, thin - 1 :: thin]

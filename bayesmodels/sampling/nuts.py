@@ -1,7 +1,9 @@
 """NUTS, repeated with more care until its checks pass."""
 
+import itertools
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from bayesmodels.sampling.chains import Chains, Settings
 from bayesmodels.sampling.density import LogDensity
 from bayesmodels.sampling.diagnostics import convergence_problems
 from bayesmodels.sampling.mode import Laplace, valid_start
+from bayesmodels.sampling.progress import is_shown, track
 
 _ATTEMPTS = ((0.85, 1), (0.95, 2), (0.995, 4))
 """The target acceptance rate of each attempt, and how many draws it makes for each one kept."""
@@ -71,8 +74,8 @@ def sample_compiled(density: LogDensity, laplace: Laplace | None, settings: Sett
 
     def attempt(options: dict[str, Any], target_accept: float) -> DataTree:
         # One thread, because the chains share one compiled function.
-        options |= {"cores": 1, "save_warmup": False, "progress_bar": settings.progress}
-        return nutpie.sample(compiled, target_accept=target_accept, **options)
+        options |= {"cores": 1, "save_warmup": False, "progress_bar": False, "blocking": False}
+        return _await(nutpie.sample(compiled, target_accept=target_accept, **options))
 
     def points_of(idata: DataTree) -> np.ndarray:
         u = idata.posterior["u"].values
@@ -86,6 +89,18 @@ def sample_compiled(density: LogDensity, laplace: Laplace | None, settings: Sett
     return Chains("nuts", points_of(idata), problems, stats)
 
 
+def _await(sampler: Any) -> DataTree:
+    """Wait for nutpie's thread in short spells, which lets progress show and interrupts work."""
+    try:
+        for _ in track(itertools.count(), "Seconds of NUTS"):
+            with suppress(TimeoutError):
+                return sampler.wait(timeout=1.0)
+    except BaseException:
+        sampler.cancel()
+        raise
+    raise AssertionError
+
+
 def sample_with_pymc(model: pm.Model, settings: Settings) -> tuple[DataTree, list[str]]:
     """Run ``pm.sample``, which also has steps for discrete variables."""
 
@@ -95,8 +110,8 @@ def sample_with_pymc(model: pm.Model, settings: Settings) -> tuple[DataTree, lis
         return pm.sample(
             random_seed=options.pop("seed"),
             model=model,
-            progressbar=settings.progress,
-            quiet=not settings.progress,
+            progressbar=is_shown(),
+            quiet=not is_shown(),
             compute_convergence_checks=False,
             **options,
         )

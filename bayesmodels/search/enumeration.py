@@ -1,7 +1,7 @@
 """Exact enumeration: running sums and a short list of models, whatever their number."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -22,6 +22,16 @@ class Scored:
     masks: np.ndarray
     log_scores: np.ndarray
     errors: np.ndarray | float = 0.0
+
+    @staticmethod
+    def joined(first: "Scored", second: "Scored") -> "Scored":
+        """Put two batches that have an error for each model end to end."""
+        masks = np.append(first.masks, second.masks).astype(np.int64)
+        return Scored(
+            masks,
+            np.append(first.log_scores, second.log_scores),
+            np.append(first.errors, second.errors),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,14 +98,14 @@ def symmetric_prior(space: TermSpace, most_terms: int) -> tuple[np.ndarray, floa
 
 
 def enumerate_models(space: TermSpace, batches: Iterable[Scored], is_whole: bool) -> Enumeration:
-    """Reduce the scores of all models to inclusion sums and the best few.
+    """Reduce the scores of some models to inclusion sums and the best few, for `merged`.
 
-    ``is_whole`` says that the batches leave out no model of the space.
+    ``is_whole`` says that no model of the space is left out, which may make the prior's sums known.
     """
-    is_symmetric = is_whole and not any(space.parents)
+    is_symmetric = is_whole and not space.needs.any()
     prior, posterior = _Tally(len(space.free)), _Tally(len(space.free))
     top, floor, count, smallest = np.empty((4, 0)), -np.inf, 0, None
-    for batch in track(batches, "Scoring batches of models"):
+    for batch in track(batches, "Batches of models scored"):
         log_prior = space.log_prior.take(np.bitwise_count(batch.masks))
         log_weights, digits = batch.log_scores + log_prior, prior.split(batch.masks)
         if not is_symmetric:
@@ -111,15 +121,34 @@ def enumerate_models(space: TermSpace, batches: Iterable[Scored], is_whole: bool
         if top.shape[1] > 2 * LISTED_MODELS:
             top = top[:, np.argpartition(-top[0], LISTED_MODELS)[:LISTED_MODELS]]
             floor = top[0].min()
-    assert smallest is not None
-    _, masks, log_scores, errors = top[:, np.lexsort((top[1], -top[0]))[:LISTED_MODELS]]
-    priors = (
-        symmetric_prior(space, len(space.free))
-        if is_symmetric
-        else (prior.by_term(), prior.log_total)
-    )
-    sums = *priors, posterior.by_term(), posterior.log_total
-    return Enumeration(count, *sums, Scored(masks.astype(np.int64), log_scores, errors), smallest)
+    nothing = Scored(*np.empty((3, 0)))
+    sums = prior.by_term(), prior.log_total, posterior.by_term(), posterior.log_total
+    return Enumeration(count, *sums, Scored(top[1].astype(np.int64), *top[2:]), smallest or nothing)
+
+
+def merged(space: TermSpace, walks: Iterable[Enumeration], is_whole: bool) -> Enumeration:
+    """Join the walks over the parts of a space, and put the best models in order."""
+    total = None
+    for walk in walks:
+        if total is not None:
+            names = "prior_sums", "log_prior_total", "posterior_sums", "log_total"
+            sums = {name: np.logaddexp(getattr(total, name), getattr(walk, name)) for name in names}
+            lists = {
+                name: Scored.joined(getattr(total, name), getattr(walk, name))
+                for name in ("top", "smallest")
+            }
+            walk = Enumeration(total.count + walk.count, **sums, **lists)  # type: ignore[arg-type]
+        top = walk.top
+        log_weights = top.log_scores + space.log_prior[space.sizes(top.masks)]
+        best = np.lexsort((top.masks, -log_weights))[:LISTED_MODELS]
+        total = replace(
+            walk, top=Scored(top.masks[best], top.log_scores[best], np.asarray(top.errors)[best])
+        )
+    assert total is not None
+    if is_whole and not space.needs.any():
+        prior_sums, log_prior_total = symmetric_prior(space, len(space.free))
+        return replace(total, prior_sums=prior_sums, log_prior_total=log_prior_total)
+    return total
 
 
 def models_to_average(

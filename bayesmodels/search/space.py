@@ -103,6 +103,12 @@ class TermSpace:
         chosen = {term for j, term in enumerate(self.free) if int(mask) >> j & 1}
         return [term for term in self.terms if term in self.forced or term in chosen]
 
+    def members_of(self, masks: np.ndarray) -> np.ndarray:
+        """Mark the terms of each model, forced ones too, in the order of the formula."""
+        places = {term: j for j, term in enumerate(self.free)}
+        present = np.column_stack([self.states_of(masks), np.ones(len(masks), bool)])
+        return present[:, [places.get(term, -1) for term in self.terms]]
+
     def has_more_than(self, models: int) -> bool:
         """Tell whether the space holds more than so many models."""
         if 2 ** len(self.free) <= models or not self.needs.any():

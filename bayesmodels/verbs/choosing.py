@@ -1,6 +1,7 @@
 """The verbs that weigh several models."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 
 import numpy as np
 import pandas as pd
@@ -96,6 +97,7 @@ def select(
     score: str = "evidence",
     method: str = "auto",
     seed: Seed = None,
+    executor: Executor | None = None,
 ) -> Selection:
     """Find the posterior probability of every submodel of a model.
 
@@ -116,6 +118,9 @@ def select(
         ``"auto"`` scores every model unless that would be slow, and then samples them.
     seed : int or numpy.random.Generator, optional
         For any sampling.
+    executor : concurrent.futures.Executor, optional
+        Shares out the models whose evidence is sampled, and enumerations of over two million
+        regressions. The result is the same with any number of workers, or with none.
 
     Returns
     -------
@@ -130,7 +135,9 @@ def select(
     'Ineq'
     """
     choice(score, "score", ("evidence", "bic"))
-    return Selection(search_terms(model, keep, model_prior, score, method, seed_value(seed)))
+    return Selection(
+        search_terms(model, keep, model_prior, score, method, seed_value(seed), executor)
+    )
 
 
 def stepwise(
@@ -177,5 +184,7 @@ def stepwise(
     _, space, submodels = open_search(model, keep, None, score, "auto", seed)
     mask, path = Stepper(space, submodels, criterion, (enter, leave), seed).path(direction)
     return Stepwise(
-        [term.name for term in space.members(mask)], path, build_submodel(submodels, mask)
+        [term.name for term in space.members(mask)],
+        path,
+        build_submodel(model.recipe, space, submodels, mask, score),
     )

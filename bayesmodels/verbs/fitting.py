@@ -16,6 +16,7 @@ from bayesmodels.models.factory import family_of
 from bayesmodels.results.classical import Classical
 from bayesmodels.results.fit import Fit
 from bayesmodels.sampling.chains import Settings
+from bayesmodels.sampling.progress import showing
 
 
 def fit(
@@ -43,7 +44,8 @@ def fit(
         Metropolis steps, and move to NUTS if those fail their checks. Hand-written and changed
         models go to NUTS.
     progress : bool, optional
-        Whether NUTS shows a progress bar.
+        Whether work that lasts over two seconds shows its progress. By default it does in
+        terminals and notebooks, and not in pipes.
 
     Returns
     -------
@@ -55,8 +57,9 @@ def fit(
     'exact'
     """
     sizes = whole_number(draws, "draws"), whole_number(chains, "chains")
-    settings = Settings(*sizes, seed_value(seed), bool(progress))
-    return Fit(fit_model(model, choice(method, "method", METHODS), settings))
+    settings = Settings(*sizes, seed_value(seed))
+    with showing(progress):
+        return Fit(fit_model(model, choice(method, "method", METHODS), settings))
 
 
 def evidence(model: pm.Model, idata: DataTree | None = None, *, seed: Seed = None) -> Evidence:

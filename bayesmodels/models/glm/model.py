@@ -1,6 +1,6 @@
 """The GLM family."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,22 +15,24 @@ from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.terms import Term
 from bayesmodels.models import coefficients
-from bayesmodels.models.abilities import Estimates, Search, Submodels
+from bayesmodels.models.abilities import Check, Estimates, Search, Submodels
 from bayesmodels.models.distributions import LinearNormal, PowerLaw, ScaleInvariant
 from bayesmodels.models.factory import data
 from bayesmodels.models.glm import fitting
+from bayesmodels.models.glm.checks import predictive_checks
 from bayesmodels.models.glm.classical import maximum_likelihood
 from bayesmodels.models.glm.kinds import DISPERSIONS, LINKS, describe_kind
 from bayesmodels.models.glm.prediction import predict_rows
-from bayesmodels.models.glm.response import Counts
+from bayesmodels.models.glm.response import Counts, draw_response
 from bayesmodels.models.glm.submodels import GlmSubmodels
 from bayesmodels.models.linear import LinearFamily, precision_root
 from bayesmodels.models.posterior import Draws
 from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
+from bayesmodels.models.responses import with_response
 from bayesmodels.models.transforms import LogSinh, Radial, Tensor, Whitened
 from bayesmodels.numerics import glm_likelihood as glm
 from bayesmodels.numerics.g_mixtures import FixedG
-from bayesmodels.numerics.glm_modes import Outcomes
+from bayesmodels.numerics.glm_modes import Outcomes, inverse_link
 from bayesmodels.numerics.least_squares import invert_triangular
 from bayesmodels.numerics.linear_updates import ZellnerPrior
 from bayesmodels.numerics.logspace import Estimate
@@ -105,9 +107,11 @@ class Glm(LinearFamily):
             "alpha": f"; InverseGamma{_ALPHA_PRIOR} on alpha, where variance = mean + mean²/alpha",
             None: "",
         }
+        trials = self.outcomes.size.sum() if self.outcomes.family == glm.BINOMIAL else 0
+        grouped = f", {trials:,.0f} trials" if trials > len(self.design.response) else ""
         lines = {
             "Model": f"{describe_kind(self.outcomes)}, {self.design.formula(self.design_terms)}",
-            "Data": self.describe_rows(),
+            "Data": self.describe_rows() + grouped,
             "Prior": self.label + priors[self.dispersion_name],
         }
         return lines | ({"Note": " ".join(self.notes)} if self.notes else {})
@@ -216,3 +220,35 @@ class Glm(LinearFamily):
         self, draws: Draws, new_data: Any, levels: np.ndarray, rng: np.random.Generator | None
     ) -> pd.DataFrame:
         return predict_rows(self, draws, new_data, levels, rng)
+
+    def replicate(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
+        outcomes, dispersion = (
+            self.outcomes,
+            values[self.dispersion_name] if self.dispersion_name else np.ones(()),
+        )
+        y = draw_response(
+            outcomes.kind,
+            self.matrix @ values["beta"] + outcomes.offset,
+            outcomes.size,
+            dispersion,
+            rng,
+        )
+        return with_response(self.design.frame, str(self.design.response.name), y)
+
+    def checks(self, draws: Draws, rng: np.random.Generator) -> list[Check]:
+        return predictive_checks(self, draws, rng)
+
+    def curve_draws(
+        self, matrix: np.ndarray, draws: Draws, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        means = inverse_link(
+            self.outcomes.link, matrix @ draws["beta"].T + np.median(self.outcomes.offset)
+        )
+        return means, means + rng.normal(0, draws["sigma"]) if self._is_normal else None
+
+    def observed_rates(self) -> tuple[np.ndarray, str]:
+        (y, name), size = super().observed_rates(), self.outcomes.size
+        unit = "trial" if self.outcomes.family == glm.BINOMIAL else "unit of exposure"
+        return y / np.where(size > 0, size, np.nan), name if (
+            size == 1
+        ).all() else f"{name} per {unit}"

@@ -49,15 +49,18 @@ def predict_rows(
         variance = means.var(axis=1, ddof=1)
         if rng is not None:
             values = draw_response(outcomes.kind, eta, sizes, dispersion, rng)
-            variance += np.mean(_variance(outcomes.family, means, rate, dispersion), axis=-1)
+            variance += np.mean(
+                response_variance(outcomes.family, means, rate, dispersion), axis=-1
+            )
         ends = np.quantile(values, levels, axis=1, method="inverted_cdf")
         table[rows] = np.column_stack([means.mean(axis=1), np.sqrt(variance), *ends])
     return pd.DataFrame(table, index=index, columns=SUMMARY_COLUMNS)
 
 
-def _variance(
+def response_variance(
     family: int, mean: np.ndarray, rate: np.ndarray, dispersion: np.ndarray
 ) -> np.ndarray:
+    """Return the variance of a response, given its mean and its mean for a size of 1."""
     if family == glm.NORMAL:
         return dispersion**2
     if family == glm.BINOMIAL:

@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+import scipy
 
 from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.inputs.regions import Region
-from bayesmodels.inputs.samples import Sample
+from bayesmodels.inputs.samples import Sample, Summary
+from bayesmodels.models.abilities import Check
+from bayesmodels.models.checks import by_p_value
 from bayesmodels.models.factory import data
 from bayesmodels.models.posterior import SUMMARY_COLUMNS, summary_row
 from bayesmodels.models.scalar_priors import FlatPrior, ScalarPrior
@@ -85,3 +88,42 @@ def prediction_table(
         raise InputError("This model has no predictors, so call predict without new_data.")
     rows = [summary_row(distribution, levels) for distribution in distributions.values()]
     return pd.DataFrame(np.array(rows), index=list(distributions), columns=SUMMARY_COLUMNS)
+
+
+def replicate_sample(
+    sample: Sample, mean: np.ndarray, sigma: np.ndarray | float, rng: np.random.Generator
+) -> pd.Series | Summary:
+    """Draw a sample like the observed one: its values, or else its summary."""
+    if sample.values is not None:
+        return pd.Series(
+            rng.normal(mean, sigma, sample.n), sample.values.index, name=sample.values.name
+        )
+    sd = sigma * np.sqrt(rng.chisquare(sample.n - 1) / (sample.n - 1)) if sample.n > 1 else None
+    return Summary(float(rng.normal(mean, sigma / np.sqrt(sample.n))), sample.n, sd and float(sd))
+
+
+def shape_checks(sample: Sample) -> list[Check]:
+    """Check that a sample looks normal. These statistics do not depend on the parameters."""
+    if sample.values is None or sample.n < 4 or not sample.sum_of_squares:
+        return []
+    n, values = sample.n, sample.values.to_numpy()
+    normality = scipy.stats.shapiro(values) if n <= 5000 else scipy.stats.jarque_bera(values)
+    share = n / (n - 1) * np.max((values - sample.mean) ** 2) / sample.sum_of_squares
+    t = np.sqrt((n - 2) * share / max(1 - share, 1e-300))
+    outlying = min(2 * n * scipy.special.stdtr(n - 2, -t), 1.0)
+    return [
+        by_p_value(
+            f"normality of {sample.name}",
+            normality.statistic,
+            normality.pvalue,
+            "the values look normal",
+            "the values are not normal",
+        ),
+        by_p_value(
+            f"largest residual of {sample.name}",
+            t,
+            outlying,
+            "no value stands out",
+            "a value stands out",
+        ),
+    ]

@@ -13,12 +13,23 @@ from bayesmodels.inputs.samples import Sample, Summary, read_sample
 from bayesmodels.models.factory import build
 from bayesmodels.models.means.known_sigma import KnownSigmaMean
 from bayesmodels.models.means.model import Means
+from bayesmodels.models.means.studies import plan
 from bayesmodels.models.recipes import factory
-from bayesmodels.models.scalar_priors import PymcPrior, ScalarPrior, scalar_prior
+from bayesmodels.models.scalar_priors import FlatPrior, ScalarPrior, scalar_prior
+from bayesmodels.models.studies import LogBayesFactor, Simulated, Study
 from bayesmodels.priors import EffectSize, Flat
 
 
-@factory("y")
+def _plan_mean(study: Study, log_bf: LogBayesFactor, **options: Any) -> Simulated:
+    return plan(study, log_bf, normal_mean([0.0, 1.0], **options).family, is_one_sample=True)
+
+
+def _plan_difference(study: Study, log_bf: LogBayesFactor, **options: Any) -> Simulated:
+    template = mean_difference([0.0, 2.0], [0.0, 1.0], **options).family
+    return plan(study, log_bf, template, is_one_sample=len(template.samples) == 1)
+
+
+@factory("y", planner=_plan_mean)
 def normal_mean(
     y: Any,
     *,
@@ -61,14 +72,13 @@ def normal_mean(
         return build(Means((sample,), "mu", reference, _prior(prior, "mu")))
     sigma = number(sigma, "sigma", above=0)
     if isinstance(prior, EffectSize):
-        cauchy = PymcPrior(pm.Cauchy.dist(reference, prior.scale * sigma), repr(prior))
-        return build(KnownSigmaMean(sample, sigma, cauchy, centre=reference))
+        return build(KnownSigmaMean(sample, sigma, FlatPrior("")).with_effect(prior, reference))
     return build(
         KnownSigmaMean(sample, sigma, scalar_prior(Flat() if prior is None else prior, "mu"))
     )
 
 
-@factory("x", "y")
+@factory("x", "y", planner=_plan_difference)
 def mean_difference(
     x: Any,
     y: Any,

@@ -1,5 +1,6 @@
 """The mean of a normal sample whose standard deviation is known."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -7,20 +8,29 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pymc as pm
+from scipy import special
 
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.samples import Sample
-from bayesmodels.models.abilities import Estimates
+from bayesmodels.models.abilities import Check, Estimates
+from bayesmodels.models.checks import by_p_value, prior_pull
 from bayesmodels.models.family import ExactFamily
 from bayesmodels.models.frequentist import estimate_table, no_options, single_null, t_test
 from bayesmodels.models.means import common
 from bayesmodels.models.posterior import Draws, ExactPosterior
 from bayesmodels.models.provenance import LEVEL, Improper, Observations
-from bayesmodels.models.scalar_priors import DiscretePrior, FlatPrior, NormalPrior, ScalarPrior
+from bayesmodels.models.scalar_priors import (
+    DiscretePrior,
+    FlatPrior,
+    NormalPrior,
+    PymcPrior,
+    ScalarPrior,
+)
 from bayesmodels.numerics.logspace import Estimate, log_of
 from bayesmodels.numerics.marginals import Marginal
 from bayesmodels.numerics.student import StudentMixture, student_log_pdf
+from bayesmodels.priors import EffectSize
 from bayesmodels.sampling.structure import setting
 
 
@@ -31,8 +41,8 @@ class KnownSigmaMean(ExactFamily):
     sample: Sample
     sigma: float
     prior: ScalarPrior
-    centre: float | None = None
-    """The only point null that the prior allows, if it has one."""
+    effect: tuple[EffectSize, float] | None = None
+    """The effect-size prior and its reference, if that is what `prior` stands for."""
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -85,8 +95,8 @@ class KnownSigmaMean(ExactFamily):
         return self.posterior.log_evidence
 
     def restrict(self, equalities: Region) -> Self:
-        if self.centre is not None:
-            common.require_centre("mu", equalities.lower[0], self.centre)
+        if self.effect is not None:
+            common.require_centre("mu", equalities.lower[0], self.effect[1])
         return replace(self, prior=DiscretePrior.at(equalities.lower[0]))
 
     def prior_probability(self, inequalities: Region) -> Estimate:
@@ -98,6 +108,29 @@ class KnownSigmaMean(ExactFamily):
         test = None if null is None else t_test(single_null(null)[1], mean, se, np.inf)
         table = estimate_table(["mu"], mean, se, np.inf, levels)
         return Estimates("sample mean", table, float(self.log_likelihood(np.array(mean))), test)
+
+    def widened(self, factor: float) -> Self:
+        if self.effect is None:
+            return replace(self, prior=self.prior.widened(factor))
+        return self.with_effect(EffectSize(self.effect[0].scale * factor), self.effect[1])
+
+    def with_effect(self, prior: EffectSize, reference: float) -> Self:
+        """Put a Cauchy prior on the standardised effect."""
+        cauchy = PymcPrior(pm.Cauchy.dist(reference, prior.scale * self.sigma), repr(prior))
+        return replace(self, prior=cauchy, effect=(prior, reference))
+
+    def replicate(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> Any:
+        return common.replicate_sample(self.sample, values["mu"], self.sigma, rng)
+
+    def checks(self, draws: Draws, rng: np.random.Generator) -> list[Check]:
+        sample = self.sample
+        checks = [prior_pull(sample.mean, self.standard_error, draws["mu"].mean())]
+        if sample.n > 1 and not np.isnan(sample.sum_of_squares):
+            chi2, df = sample.sum_of_squares / self.sigma**2, sample.n - 1
+            p_value = 2 * min(special.chdtr(df, chi2), special.chdtrc(df, chi2))
+            words = "the spread suits the known sigma", "the spread contradicts the known sigma"
+            checks.append(by_p_value("sd over sigma", np.sqrt(chi2 / df), p_value, *words))
+        return checks + common.shape_checks(sample)
 
 
 class KnownSigmaPosterior(ExactPosterior):

@@ -1,5 +1,6 @@
 """The family of one mean, or the difference of two, when σ is unknown."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,11 +16,13 @@ from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.samples import Sample
 from bayesmodels.models import frequentist
-from bayesmodels.models.abilities import Estimates, Test
+from bayesmodels.models.abilities import Check, Estimates, Test
+from bayesmodels.models.checks import by_p_value, prior_pull
 from bayesmodels.models.distributions import ScaleInvariant
 from bayesmodels.models.family import ExactFamily
-from bayesmodels.models.means import common
+from bayesmodels.models.means import common, studies
 from bayesmodels.models.means.posterior import MeansPosterior
+from bayesmodels.models.posterior import Draws
 from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
 from bayesmodels.models.scalar_priors import DiscretePrior, FlatPrior, ScalarPrior
 from bayesmodels.numerics.location import Location
@@ -167,6 +170,46 @@ class Means(ExactFamily):
             cauchy = StudentMixture.single(0.0, self.prior.scale, df=1)
             return Estimate(cauchy.log_mass(*inequalities.intervals))
         return common.prior_mass(self.prior, inequalities, self.name)
+
+    def widened(self, factor: float) -> Self:
+        if isinstance(self.prior, EffectSize):
+            return replace(self, prior=EffectSize(self.prior.scale * factor))
+        return replace(self, prior=self.prior.widened(factor))
+
+    def running_evidence(self, region: Region | None) -> np.ndarray | None:
+        return studies.running_evidence(self, region)
+
+    def replicate(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> Any:
+        level = values["mu"] if len(self.samples) == 2 else 0.0
+        means, sigmas = (
+            level + self.location.loadings * values[self.name],
+            np.resize(values["sigma"], 2),
+        )
+        drawn = [
+            common.replicate_sample(*parts, rng)
+            for parts in zip(self.samples, means, sigmas, strict=False)
+        ]
+        if self.name == "mu":
+            return drawn[0]
+        # The model of pairs is about their differences alone, so each is paired with 0.
+        return tuple(drawn) if len(drawn) == 2 else (drawn[0], 0 * drawn[0])  # type: ignore[operator]
+
+    def checks(self, draws: Draws, rng: np.random.Generator) -> list[Check]:
+        location = self.location
+        checks = [
+            prior_pull(
+                location.estimate,
+                location.standard_error,
+                np.median(draws[self.name]),
+            )
+        ]
+        if len(self.samples) == 2 and self.equal_variance and location.sums_of_squares.all():
+            df = location.sizes - 1
+            ratio = np.divide(*location.sums_of_squares / df)
+            p_value = 2 * min(special.fdtr(*df, ratio), special.fdtrc(*df, ratio))
+            words = "the spreads are alike", "the spreads differ; try equal_variance=False"
+            checks.append(by_p_value("ratio of the two sds", np.sqrt(ratio), p_value, *words))
+        return checks + [check for sample in self.samples for check in common.shape_checks(sample)]
 
     def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
         frequentist.no_options(options)

@@ -1,6 +1,6 @@
 """The proportion family and its factory."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,19 +14,35 @@ from bayesmodels.inputs.arrays import aligned, complete_rows, has_labels, number
 from bayesmodels.inputs.options import listing
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
-from bayesmodels.models.abilities import Estimates
+from bayesmodels.inputs.tables import running_counts
+from bayesmodels.models.abilities import Check, Estimates
+from bayesmodels.models.checks import count_pull
 from bayesmodels.models.factory import build, data
 from bayesmodels.models.family import ExactFamily
+from bayesmodels.models.posterior import Draws
 from bayesmodels.models.proportions.classical import classical_proportions
 from bayesmodels.models.proportions.posterior import ProportionPosterior, Ties
 from bayesmodels.models.provenance import Improper, Observations
 from bayesmodels.models.recipes import factory
 from bayesmodels.models.scalar_priors import ScalarPrior, scalar_prior
+from bayesmodels.models.studies import LogBayesFactor, Simulated, Study, score_distinct
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.priors import Beta
 
 
-@factory()
+def _plan(study: Study, log_bf: LogBayesFactor, **options: Any) -> Simulated:
+    p, given = study.probabilities("p"), study.truth["p"]
+    template = proportion(
+        dict.fromkeys(given, 0) if isinstance(given, Mapping) else 0 * p, 0, **options
+    ).family
+    shape = study.simulations, len(study.sizes), p.size
+    hits = study.rng.binomial(study.steps[:, None], p.ravel(), shape).cumsum(axis=1)
+    counts = np.stack(np.broadcast_arrays(hits, study.sizes[:, None]), axis=2).astype(float)
+    logs = score_distinct(counts, lambda c: log_bf(replace(template, successes=c[0], trials=c[1])))
+    return logs, template, {"p": p}
+
+
+@factory(planner=_plan)
 def proportion(
     successes: Any, trials: Any, *, prior: Any = None, missing: str = "raise"
 ) -> pm.Model:
@@ -158,3 +174,31 @@ class Proportion(ExactFamily):
     def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
         labels = self.parameters.labels
         return classical_proportions(labels, self.successes, self.trials, null, levels, **options)
+
+    def widened(self, factor: float) -> Self:
+        return replace(self, prior=self.prior.widened(factor))
+
+    def replicate(
+        self, values: Mapping[str, np.ndarray], rng: np.random.Generator
+    ) -> int | pd.Series:
+        hits = rng.binomial(self.trials.astype(np.int64), values["p"])
+        return int(hits[0]) if self.groups is None else pd.Series(hits, index=self.groups)
+
+    def checks(self, draws: Draws, rng: np.random.Generator) -> list[Check]:
+        return [count_pull(self.successes, self.trials, draws["p"].mean(axis=0))]
+
+    def arrival(self, outcomes: Any) -> tuple[int, Callable[[int], Self]]:
+        shape = (
+            "a 0 or 1 for each trial"
+            if self.groups is None
+            else "a pair (group, 0 or 1) for each trial"
+        )
+        if outcomes is not None and self.groups is None:
+            outcomes = [(0, value) for value in numbers(outcomes, "outcomes")]
+        table = pd.DataFrame(
+            np.column_stack([self.trials - self.successes, self.successes]), self.groups
+        )
+        total, counts = running_counts(outcomes, table, shape)
+        return total, lambda n: replace(
+            self, successes=counts(n)[:, 1], trials=counts(n).sum(axis=1)
+        )

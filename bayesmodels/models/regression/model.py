@@ -1,10 +1,12 @@
 """The regression family and its factory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
@@ -14,16 +16,19 @@ from bayesmodels.inputs.options import listing
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.models import coefficients
-from bayesmodels.models.abilities import Estimates, Search, Submodels
+from bayesmodels.models.abilities import Check, Estimates, Search, Submodels
+from bayesmodels.models.adequacy import Equation, adequacy_checks
 from bayesmodels.models.factory import build, data
 from bayesmodels.models.family import ExactFamily
 from bayesmodels.models.linear import LinearFamily, interpret
+from bayesmodels.models.posterior import Draws
 from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
 from bayesmodels.models.recipes import factory
 from bayesmodels.models.regression import hypotheses, priors
 from bayesmodels.models.regression.classical import least_squares_estimates
 from bayesmodels.models.regression.posterior import RegressionPosterior
 from bayesmodels.models.regression.submodels import RegressionSubmodels
+from bayesmodels.models.responses import with_response
 from bayesmodels.numerics.least_squares import LeastSquares
 from bayesmodels.numerics.linear_posterior import LinearPosterior
 from bayesmodels.numerics.linear_updates import NormalPrior, ZellnerPrior
@@ -180,6 +185,24 @@ class Regression(LinearFamily, ExactFamily):
 
     def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
         return least_squares_estimates(self.squares, self.parameters, null, levels, **options)
+
+    def replicate(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
+        noise = values["sigma"] / np.sqrt(self.design.extras.get("weights", 1))
+        y = rng.normal(self.select_columns(self.design.matrix) @ values["beta"], noise)
+        return with_response(self.design.frame, str(self.design.response.name), y)
+
+    def checks(self, draws: Draws, rng: np.random.Generator) -> list[Check]:
+        design = self.design
+        matrix, weights = self.select_columns(design.matrix), design.extras.get("weights")
+        equation = Equation(design.response, matrix, self.columns, self.has_intercept, weights)
+        return adequacy_checks([equation], (matrix @ draws["beta"].mean(axis=0))[:, None])
+
+    def curve_draws(
+        self, matrix: np.ndarray, draws: Draws, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        means = matrix @ draws["beta"].T
+        # One error for each draw keeps the band smooth.
+        return means, means + rng.normal(0, draws["sigma"])
 
     def submodels(self, search: Search) -> Submodels:
         return RegressionSubmodels(self, search.space, search.score)

@@ -37,6 +37,8 @@ class RegressionSubmodels(Submodels):
         self.full, self.space, self.score, squares = full, space, score, full.squares
         self.rows, self.forced_columns = squares.rows, len(self._forced)
         self.most_enumerated = 2**16 if self._needs_refits else 2**26
+        if not self._needs_refits:
+            self.parts = 2 ** min(max(len(space.free) - 21, 0), 9)
         if self._cap is not None:
             self.most_free_columns = self._cap - self.forced_columns
         if self.score == "evidence":
@@ -78,7 +80,7 @@ class RegressionSubmodels(Submodels):
             "columns, the intercept included. The model prior is renormalised over those models."
         )
 
-    def _walk(self) -> Iterator[Subsets]:
+    def _walk(self, part: int | None = None) -> Iterator[Subsets]:
         """Yield each model's residual sum of squares, as a share of the smallest model's."""
         squares, forced = self.full.squares, len(self._forced)
         order = self._order
@@ -90,7 +92,9 @@ class RegressionSubmodels(Submodels):
         factor[:, -1] /= np.linalg.norm(factor[:, -1])
         widths = [len(term.columns) for term in self.space.free]
         cap = None if self._cap is None else self._cap - forced
-        for batch in walk_subsets(factor, widths, self.space.parents, cap):
+        for batch in walk_subsets(
+            factor, widths, self.space.parents, cap, None if part is None else (part, self.parts)
+        ):
             if cap is not None and batch.residual.min() < 1e-28:
                 terms = self.space.members(int(batch.masks[batch.residual.argmin()]))
                 raise InputError(
@@ -100,19 +104,22 @@ class RegressionSubmodels(Submodels):
             yield batch
 
     def scores(self) -> Iterator[Scored]:
+        return self.scores_of_part(None)
+
+    def scores_of_part(self, part: int | None) -> Iterator[Scored]:
         self.space.require_few_models(16 * self.most_enumerated)
         if self.score == "bic":
             smallest = self.full.squares.subsets(self._forced).residual_squares
-            for batch in self._walk():
+            for batch in self._walk(part):
                 columns = batch.columns + self.forced_columns
                 yield Scored(batch.masks, self._half_bic(columns, smallest * batch.residual))
         elif self._needs_refits:
             batches = self.space.masks() if self._cap is None else (b.masks for b in self._walk())
             yield from map(self.score_masks, batches)
         else:
-            yield from self._zellner_scores()
+            yield from self._zellner_scores(part)
 
-    def _zellner_scores(self) -> Iterator[Scored]:
+    def _zellner_scores(self, part: int | None) -> Iterator[Scored]:
         prior, squares = self.full.prior, self.full.squares
         assert isinstance(prior, ZellnerPrior)
         flat = np.arange(prior.flat)
@@ -124,7 +131,7 @@ class RegressionSubmodels(Submodels):
             prior.mixing, null.df, (self._cap or squares.size) - prior.flat, least
         )
         is_worth_it = 2 ** len(self.space.free) >= _SMALLEST_TABLE
-        for batch in self._walk():
+        for batch in self._walk(part):
             columns, unexplained = (
                 batch.columns + (len(self._forced) - prior.flat),
                 left * batch.residual,

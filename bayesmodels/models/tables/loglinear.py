@@ -1,9 +1,9 @@
 """Log-linear models: Poisson GLMs of the cells of a table."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,18 @@ from bayesmodels.inputs.terms import Term, find_terms, spelling
 from bayesmodels.models.factory import build
 from bayesmodels.models.glm.factory import assemble, checked, noting
 from bayesmodels.models.glm.model import Glm
+from bayesmodels.models.linear_plots import cell_residuals
+from bayesmodels.models.posterior import Draws
 from bayesmodels.models.recipes import factory
 from bayesmodels.numerics import glm_likelihood as kinds
 from bayesmodels.numerics.glm_modes import Outcomes
+from bayesmodels.numerics.logspace import normalised
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-@factory()
+@factory("data")
 def loglinear(
     formula: str,
     data: Any,
@@ -160,6 +166,34 @@ class LogLinear(Glm):
         if held:
             raise InputError(f"{listing(held)} belongs to a fixed margin, so it is in every model.")
         return super().restrict(equalities)
+
+    def replicate(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
+        cells, name = (
+            super().replicate(values, rng).reset_index(drop=True),
+            self.design.response.name,
+        )
+        if len(self.fixed) > 1:
+            raise InputError("Tables with several separate fixed margins cannot be simulated.")
+        if self.fixed:
+            margin, logs = (
+                list(find_terms(self.fixed, self.terms)[0].factors),
+                self.matrix @ values["beta"],
+            )
+            for places in cells.groupby(margin, observed=True).indices.values():
+                cells.loc[places, name] = rng.multinomial(
+                    self.outcomes.y[places].sum(), normalised(logs[places])
+                )
+        return cells
+
+    @property
+    def plot_kinds(self) -> Sequence[str]:
+        return ("residuals",)
+
+    def plot(self, kind: str, draws: Draws, rng: np.random.Generator, **options: Any) -> "Figure":
+        means = np.exp(self.matrix @ draws["beta"][:: 1 + len(self.matrix) // 500].T).mean(axis=1)
+        return cell_residuals(
+            (self.design.response - means) / np.sqrt(means), "the model", **options
+        )
 
     def meaning(self, region: Region) -> str:
         zeroed = set(region.involved)

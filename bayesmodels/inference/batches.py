@@ -1,0 +1,87 @@
+"""Fits one model to each of many groups, keeping only what is needed to show each fit."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import batched
+from typing import Any
+
+import pandas as pd
+import pymc as pm
+
+from bayesmodels.inference.fitting import Fitted, Outcome, fit_model
+from bayesmodels.inference.parallel import spread
+from bayesmodels.inference.replay import replay
+from bayesmodels.inputs.options import interval_ends
+from bayesmodels.models.recipes import Recipe
+from bayesmodels.sampling.chains import Settings
+from bayesmodels.sampling.progress import showing, track
+
+USUAL_PROB = 0.95
+_TASKS, _LARGEST_TASK = 64, 50
+
+type Group = tuple[Hashable, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Kept:
+    """A fit without its PyMC model, which takes far more memory than its data do."""
+
+    source: Recipe | pm.Model
+    outcome: Outcome
+    summary: pd.DataFrame
+
+    def restore(self) -> Fitted:
+        model = replay(self.source) if isinstance(self.source, Recipe) else self.source
+        return fit_model(model, self.outcome.method, self.outcome.settings, self.outcome)
+
+
+type Result = tuple[Hashable, Kept | Exception]
+
+
+def _fit_groups(
+    factory: Callable[[Any], pm.Model], method: str, settings: Settings, groups: Iterable[Group]
+) -> list[Result]:
+    results: list[Result] = []
+    for key, data in groups:
+        # The seed follows from the key alone, and so not from the order or the workers.
+        own = settings.branch(int.from_bytes(hashlib.sha256(str(key).encode()).digest()[:8]))
+        try:
+            with showing(False):
+                fitted = fit_model(factory(data), method, own)
+            summary = fitted.posterior.summary(interval_ends(USUAL_PROB))
+            outcome = replace(fitted.outcome, evidence=None, integral=None)
+            results.append((key, Kept(fitted.recipe or fitted.model, outcome, summary)))
+        except Exception as error:
+            results.append((key, error.with_traceback(None)))
+    return results
+
+
+def fit_groups(
+    factory: Callable[[Any], pm.Model],
+    groups: Iterable[Group],
+    count: int,
+    method: str,
+    settings: Settings,
+    executor: Executor | None,
+) -> Iterator[Result]:
+    """Yield each group's fit, or the error that it met."""
+    task, size = (
+        partial(_fit_groups, factory, method, settings),
+        min(max(count // _TASKS, 1), _LARGEST_TASK),
+    )
+
+    def on_loss(lost: tuple[Group, ...], error: Exception) -> list[Result]:
+        """Try a lost task's groups one by one, so that one that kills its worker fails alone."""
+        if len(lost) == 1:
+            return [(lost[0][0], error)]
+        return [
+            result
+            for results in spread(task, batched(lost, 1), executor, on_loss)
+            for result in results
+        ]
+
+    done = spread(task, batched(groups, size), executor, on_loss)
+    return track((result for results in done for result in results), "Fitting", count)

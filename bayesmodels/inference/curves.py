@@ -1,0 +1,123 @@
+"""A Bayes factor as the prior's width varies, and as the observations arrive."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.inference import replay
+from bayesmodels.inference.analysis import Analysis, ExactAnalysis
+from bayesmodels.inference.fitting import Fitted
+from bayesmodels.inference.hypotheses import Comparison, bayes_factor
+from bayesmodels.inference.sampled_analysis import FamilyAnalysis
+from bayesmodels.inputs.hypotheses import is_independence
+from bayesmodels.models.abilities import Accumulates, Arrives, Widens
+from bayesmodels.models.family import ExactFamily, Family
+from bayesmodels.models.recipes import Recipe
+from bayesmodels.sampling.chains import Settings
+from bayesmodels.sampling.progress import track
+
+_EXACT_STEPS, _SAMPLED_STEPS = 200, 30
+
+
+def analysis_of(family: Family, seed: int) -> Analysis:
+    """Analyse a family by the fastest method that is right for it."""
+    if isinstance(family, ExactFamily):
+        return ExactAnalysis(family)
+    return FamilyAnalysis.of(family, Settings(seed=seed))
+
+
+def _row(comparison: Comparison) -> dict[str, Any]:
+    ratio = comparison.ratio
+    notes = [["", "a lower bound", "an upper bound"][ratio.side], *comparison.problems]
+    error = np.inf if ratio.side else ratio.error
+    return {"log_bf": ratio.log, "error": error, "note": "; ".join(filter(None, notes))}
+
+
+def _attempt(make: Callable[[], Family], seed: int, *hypotheses: Any) -> dict[str, Any]:
+    """Compute one point of a curve, or say why it does not exist."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            return _row(bayes_factor(analysis_of(make(), seed), *hypotheses))
+    except InputError as error:
+        return {"log_bf": np.nan, "error": np.nan, "note": str(error)}
+
+
+def sensitivity(
+    fitted: Fitted,
+    headline: Comparison,
+    hypotheses: tuple[str, str | None],
+    factors: Sequence[float],
+) -> pd.DataFrame:
+    """Tabulate the Bayes factor against the factor by which the prior is widened."""
+    family = fitted.family
+    if not isinstance(family, Widens):
+        raise InputError(
+            "This model's prior has no single width to vary. Fit it under other priors, "
+            "and compare their Bayes factors."
+        )
+    rows: dict[float, dict[str, Any]] = {}
+    family.widened(2.0)  # A prior without a width is refused, not marked at every step.
+    for i, factor in enumerate(track(sorted({1.0, *factors}), "Varying the prior")):
+        make, seed = partial(family.widened, factor), fitted.settings.branch(14, i).seed
+        rows[factor] = _row(headline) if factor == 1 else _attempt(make, seed, *hypotheses)
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("width")
+
+
+def sequential(
+    fitted: Fitted,
+    headline: Comparison,
+    hypotheses: tuple[str, str | None],
+    steps: int | None,
+    outcomes: Any,
+) -> pd.DataFrame:
+    """Tabulate the Bayes factor against the number of observations so far."""
+    family, recipe = fitted.family, fitted.recipe
+    if isinstance(family, Arrives):
+        total, make = family.arrival(outcomes)
+    elif outcomes is not None:
+        raise InputError("outcomes= is for counts. This model takes its rows in their own order.")
+    elif recipe and (total := replay.row_count(recipe)):
+        make = partial(_first_rows, recipe)
+    else:
+        raise InputError("The data of this model have no order of arrival to follow.")
+
+    if steps is None and (running := _running(fitted, *hypotheses)) is not None:
+        notes = np.where(np.isnan(running), "too few distinct values", "")
+        table = pd.DataFrame({"log_bf": running, "error": 0 * running, "note": notes})
+        table = table.set_axis(np.arange(1, len(table) + 1))
+    else:
+        most = steps or (_EXACT_STEPS if isinstance(family, ExactFamily) else _SAMPLED_STEPS)
+        counts = np.unique(np.ceil(np.linspace(0, total, min(most, total) + 1)[1:]).astype(int))
+        rows = {
+            n: _attempt(partial(make, n), fitted.settings.branch(15, n).seed, *hypotheses)
+            for n in track(counts[:-1].tolist(), "Adding observations")
+        }
+        table = pd.DataFrame.from_dict(rows | {total: _row(headline)}, orient="index")
+    table.iloc[-1] = list(_row(headline).values())
+    return table.rename_axis("n")
+
+
+def _first_rows(recipe: Recipe, count: int) -> Family:
+    return replay.replay(replay.head(recipe, count)).family
+
+
+def _running(fitted: Fitted, hypothesis: str, against: str | None) -> np.ndarray | None:
+    """Follow every step at once, if the family has running statistics for these hypotheses."""
+    family, analysis = fitted.family, fitted.analysis
+    if not isinstance(family, Accumulates) or is_independence(hypothesis):
+        return None
+    region, other = (
+        analysis.region(hypothesis),
+        None if against is None else analysis.region(against),
+    )
+    if other is None and not len(region.equalities):
+        other, *rest = region.complement()
+        if rest:
+            return None
+    top, bottom = family.running_evidence(region), family.running_evidence(other)
+    return None if top is None or bottom is None else top - bottom

@@ -1,0 +1,48 @@
+"""Runs independent tasks here, or on any ``concurrent.futures.Executor``."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+
+import cloudpickle
+
+_IN_FLIGHT = 256
+"""Tasks are handed over no faster than this ahead of their results, which bounds the memory."""
+
+
+def spread[T, R](
+    task: Callable[[T], R],
+    items: Iterable[T],
+    executor: Executor | None,
+    on_loss: Callable[[T, Exception], R] | None = None,
+) -> Iterator[R]:
+    """Yield the result for each item, in order. ``on_loss`` stands in for a task that was lost."""
+    if executor is None:
+        yield from map(task, items)
+        return
+    # Process pools use plain pickle, which can carry neither lambdas nor PyMC models.
+    packed, pending = cloudpickle.dumps(task), deque()  # type: ignore[var-annotated]
+
+    def collect() -> R:
+        item, future = pending.popleft()
+        try:
+            return cloudpickle.loads(future.result())
+        except Exception as error:
+            if on_loss is None:
+                raise
+            return on_loss(item, error)
+
+    try:
+        for item in items:
+            pending.append((item, executor.submit(_run, packed, cloudpickle.dumps(item))))
+            if len(pending) >= _IN_FLIGHT:
+                yield collect()
+        while pending:
+            yield collect()
+    finally:
+        for _, future in pending:
+            future.cancel()
+
+
+def _run(task: bytes, item: bytes) -> bytes:
+    return cloudpickle.dumps(cloudpickle.loads(task)(cloudpickle.loads(item)))

@@ -1,0 +1,57 @@
+"""What evidence a study can expect, by simulating it many times."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.inference.analysis import ExactAnalysis
+from bayesmodels.inference.hypotheses import bayes_factor
+from bayesmodels.inputs.hypotheses import is_independence
+from bayesmodels.models.family import ExactFamily
+from bayesmodels.models.studies import Planner, Study
+
+
+def expected_evidence(
+    planner: Planner,
+    hypotheses: tuple[str, str | None],
+    study: Study,
+    threshold: float,
+    stopping: bool,
+    options: Mapping[str, Any],
+) -> pd.DataFrame:
+    """Tabulate, by sample size, how often the Bayes factor passes the threshold on either side."""
+
+    def log_bf(family: ExactFamily) -> float:
+        return bayes_factor(ExactAnalysis(family), *hypotheses).ratio.log
+
+    logs, family, truth = planner(study, log_bf, **options)
+    verdicts = np.sign(logs) * (np.abs(logs) >= np.log(threshold))
+    if stopping:
+        first = np.abs(verdicts).argmax(axis=1)
+        reached = np.arange(logs.shape[1]) >= first[:, None]
+        verdicts = reached * verdicts[np.arange(len(first)), first][:, None]
+    if is_independence(hypotheses[0]):
+        holds = np.linalg.matrix_rank(next(iter(truth.values())), tol=1e-9) == 1
+    else:
+        point = family.parameters.flatten(
+            {name: np.array([value]) for name, value in truth.items()}
+        )
+        holds = ExactAnalysis(family).region(hypotheses[0]).contains(point)[0]
+    right = 1 if holds else -1
+    shares = {
+        "compelling": verdicts == right,
+        "misleading": verdicts == -right,
+        "inconclusive": verdicts == 0,
+    }
+    table = pd.DataFrame(
+        {k: v.mean(axis=0) for k, v in shares.items()}, pd.Index(study.sizes, name="n")
+    )
+    table["error"] = np.sqrt((table * (1 - table)).max(axis=1) / len(logs))
+    if stopping:
+        still_going = np.append(1.0, table["inconclusive"][:-1])
+        table["expected_n"] = np.cumsum(still_going * np.diff(study.sizes, prepend=0))
+    else:
+        table["median_log_bf"] = np.median(logs, axis=0)
+    return table

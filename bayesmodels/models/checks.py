@@ -1,0 +1,35 @@
+"""Checks of a fit that several families share."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayesmodels.models.abilities import Check
+
+LEVEL = 0.01
+"""A fit has several checks, so each fails only at a p-value below this."""
+
+
+def by_p_value(name: str, value: float, p_value: float, fine: str, trouble: str) -> Check:
+    """Word a check by whether its p-value is small."""
+    passed = bool(p_value >= LEVEL)
+    return Check(name, float(value), f"{fine if passed else trouble} (p = {p_value:.2g})", passed)
+
+
+def predictive_p(observed: np.ndarray, replicated: np.ndarray) -> float:
+    """Return the two-sided posterior predictive p-value of a statistic. Ties count as extreme."""
+    extreme = min(np.sum(replicated >= observed), np.sum(replicated <= observed))
+    return float(min(2 * (extreme + 1) / (len(replicated) + 1), 1.0))
+
+
+def prior_pull(estimate: ArrayLike, error: ArrayLike, posterior_mean: ArrayLike) -> Check:
+    """Measure how far the prior moves the estimates, in their standard errors."""
+    pull = float(np.max(np.divide(np.abs(np.subtract(posterior_mean, estimate)), error)))
+    verdict = "the prior agrees with the data" if pull < 2 else "the prior pulls against the data"
+    return Check("pull of the prior, in standard errors", pull, verdict, pull < 2)
+
+
+def count_pull(counts: np.ndarray, totals: np.ndarray, posterior_mean: np.ndarray) -> Check:
+    """Apply `prior_pull` to shares, on the arcsine scale, where their errors are constant."""
+    shares = counts / np.maximum(totals, 1)
+    angles = (np.arcsin(np.sqrt(p)) for p in (shares, posterior_mean))
+    return prior_pull(next(angles), 0.5 / np.sqrt(totals + 1e-12), next(angles))

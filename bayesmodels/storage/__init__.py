@@ -1,0 +1,1 @@
+"""Saved results: one netCDF file each, which holds data and never code."""

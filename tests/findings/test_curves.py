@@ -1,0 +1,188 @@
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy import special, stats
+
+import bayesmodels as bm
+
+rng = np.random.default_rng(0)
+X, Y = rng.normal(0.5, 1, 40), rng.normal(0, 1, 25)
+
+
+@pytest.mark.parametrize(
+    ("build", "hypothesis", "against"),
+    [
+        (lambda t, w: bm.normal_mean(X, prior=bm.EffectSize(w)), "delta > 0", "delta = 0"),
+        (lambda t, w: bm.normal_mean(X, sigma=1, prior=bm.EffectSize(w)), "mu = 0", None),
+        (lambda t, w: bm.mean_difference(X, Y, prior=bm.Normal(0.3, w)), "difference = 0", None),
+        (lambda t, w: bm.proportion(7, 30, prior=bm.Beta(4 / w**2, 8 / w**2)), "p = 0.5", None),
+        (lambda t, w: bm.regression("y ~ x1 + x2", t, prior=bm.ZellnerSiow(w)), "x2 = 0", None),
+        (lambda t, w: bm.regression("y ~ x1 + x2", t, prior=bm.GPrior(9 * w**2)), "x2 = 0", None),
+        (
+            lambda t, w: bm.contingency([[3, 9], [8, 2]], prior=bm.Dirichlet(8 / w**2)),
+            "independence",
+            None,
+        ),
+        (
+            lambda t, w: bm.glm("I(y > 1) ~ x1", t, family="binomial", prior=bm.Normal(0, w)),
+            "x1 = 0",
+            None,
+        ),
+    ],
+)
+def test_sensitivity_is_the_bayes_factor_under_the_wider_prior(table, build, hypothesis, against):
+    fit = bm.fit(build(table, 1.0), seed=1)
+    curve = fit.sensitivity(hypothesis, against).table
+    assert curve.log_bf[1.0] == fit.bayes_factor(hypothesis, against).log
+    for width in 0.25, 2.0:
+        expected = bm.fit(build(table, width), seed=2).bayes_factor(hypothesis, against)
+        error = np.hypot(expected.error, curve.error[width])
+        assert curve.log_bf[width] == approx(expected.log, abs=4.5 * error + 1e-9)
+
+
+def test_a_prior_without_a_width_is_refused():
+    with pytest.raises(bm.InputError, match="no single width"):
+        bm.fit(bm.proportion(3, 9, prior=bm.Discrete([0.2, 0.5]))).sensitivity("p = 0.5")
+
+
+@pytest.mark.parametrize(
+    ("hypothesis", "against"),
+    [
+        ("delta = 0", None),
+        ("delta < 0", "delta = 0"),
+        ("delta > 0", None),
+        ("-0.1 < delta < 0.1", None),
+    ],
+)
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda n: bm.normal_mean(1e6 + X[:n], reference=1e6),
+        lambda n: bm.mean_difference(X[:n], Y[: -(-n * 25 // 40)]),
+    ],
+)
+def test_sequential_t_tests_equal_fits_to_the_first_rows(build, hypothesis, against):
+    fit = bm.fit(build(40))
+    curve = fit.sequential(hypothesis, against).table
+    assert curve.index.tolist() == list(range(1, 41))
+    assert np.isnan(curve.log_bf[1])
+    assert curve.note[1]
+    for n in 2, 3, 17, 39, 40:
+        assert curve.log_bf[n] == approx(
+            bm.fit(build(n)).bayes_factor(hypothesis, against).log, abs=1e-7
+        )
+
+
+def test_ten_thousand_steps_far_on_the_wrong_side():
+    y = np.random.default_rng(1).normal(1, 1, 10_000)
+    curve = bm.fit(bm.normal_mean(y)).sequential("mu < 0", "mu = 0").table
+    assert curve.log_bf[9000] == approx(
+        bm.fit(bm.normal_mean(y[:9000])).bayes_factor("mu < 0", "mu = 0").log
+    )
+
+
+def test_sequential_regression_follows_a_chosen_model_and_its_weights(table):
+    weights = pd.Series(np.linspace(1, 2, 30))
+    best = bm.select(bm.regression("y ~ x1 + x3", table, weights=weights[::-1])).best()
+    curve = bm.fit(best).sequential("x1 = 0").table
+    first = bm.regression("y ~ x1", table[:12], weights=weights[:12])
+    assert curve.log_bf[12] == approx(bm.fit(first).bayes_factor("x1 = 0").log)
+    assert "constant" in curve.note[1]
+
+
+def test_sequential_glm_ends_at_the_headline(table):
+    fit = bm.fit(bm.glm("I(y > 1) ~ x1", table, family="binomial"), seed=1)
+    curve = fit.sequential("x1 = 0", steps=3).table
+    assert curve.index.tolist() == [10, 20, 30]
+    assert curve.log_bf[30] == fit.bayes_factor("x1 = 0").log
+
+
+def test_counts_need_their_order():
+    fit, outcomes = bm.fit(bm.proportion(3, 5)), [True, False, True, True, False]
+    hits, n = np.cumsum(outcomes), np.arange(1, 6)
+    expected = n * np.log(0.5) - special.betaln(hits + 1, n - hits + 1)
+    assert fit.sequential("p = 0.5", outcomes=outcomes).table.log_bf.tolist() == approx(expected)
+    for wrong, message in (None, "outcomes="), ([1, 1, 1, 1, 0], "add up"):
+        with pytest.raises(bm.InputError, match=message):
+            fit.sequential("p = 0.5", outcomes=wrong)
+    people = pd.DataFrame({"a": list("xxyyxy"), "b": list("pqpqpp")})
+    curve = bm.fit(bm.contingency(pd.crosstab(people.a, people.b))).sequential(
+        "independence", outcomes=people
+    )
+    assert curve.table.log_bf[4] == approx(
+        bm.fit(bm.contingency(np.ones((2, 2)))).bayes_factor("independence").log
+    )
+
+
+def test_design_for_a_proportion_against_exact_sums():
+    def verdicts(n):
+        hits = np.arange(n + 1)
+        return n * np.log(0.5) - special.betaln(hits + 1, n - hits + 1) < -np.log(10)
+
+    options = {"truth": {"p": 0.75}, "sizes": [20, 50], "simulations": 4000, "seed": 1}
+    fixed = bm.design(bm.proportion, "p = 0.5", **options).table
+    exact = stats.binom.pmf(np.arange(51), 50, 0.75) @ verdicts(50)
+    assert fixed.compelling[50] == approx(exact, abs=4.5 * fixed.error[50])
+    early = stats.binom.pmf(np.arange(21), 20, 0.75)
+    late = np.convolve(early * ~verdicts(20), stats.binom.pmf(np.arange(31), 30, 0.75)) @ verdicts(
+        50
+    )
+    stopped = bm.design(bm.proportion, "p = 0.5", stopping=True, **options).table
+    assert stopped.compelling[50] == approx(
+        early @ verdicts(20) + late, abs=4.5 * stopped.error[50]
+    )
+    assert stopped.expected_n[50] == approx(20 + 30 * stopped.inconclusive[20])
+
+
+@pytest.mark.parametrize("delta", [0.0, 0.5])
+def test_design_for_a_t_test_against_the_noncentral_t(delta):
+    from scipy.optimize import brentq
+
+    def critical(log_bf):
+        def excess(t):
+            samples = bm.Summary(t / np.sqrt(30), 60, 1), bm.Summary(0, 60, 1)
+            return bm.fit(bm.mean_difference(*samples)).bayes_factor("delta = 0").log - log_bf
+
+        return brentq(excess, 0, 9)
+
+    t, options = (
+        stats.nct(118, delta * np.sqrt(30)),
+        {"threshold": 3, "simulations": 4000, "seed": 1},
+    )
+    row = bm.design(
+        bm.mean_difference, "delta = 0", truth={"delta": delta}, sizes=[10, 60], **options
+    ).table.loc[60]
+    for_null, for_effect = (
+        t.cdf(c) - t.cdf(-c) for c in (critical(np.log(3)), critical(-np.log(3)))
+    )
+    expected = [for_null, 1 - for_effect][:: 1 if delta == 0 else -1]
+    assert [row.compelling, row.misleading] == approx(expected, abs=4.5 * row.error)
+
+
+def test_design_for_a_table_with_fixed_rows_is_that_of_two_proportions():
+    options = {"sizes": [30], "threshold": 3, "simulations": 1500}
+    p = [[0.3, 0.7], [0.6, 0.4]]
+    table = bm.design(
+        bm.contingency, "independence", truth={"p": p}, sampling="rows", seed=1, **options
+    ).table
+    groups = bm.design(
+        bm.proportion, "p[A] = p[B]", truth={"p": {"A": 0.3, "B": 0.6}}, seed=2, **options
+    ).table
+    assert table.compelling[30] == approx(groups.compelling[30], abs=4.5 * 2**0.5 * table.error[30])
+
+
+@pytest.mark.parametrize("options", [{"sigma": 2.0}, {}])
+def test_design_under_a_normal_prior_rarely_misleads(options):
+    truth = {"mu": 1.0} if options else {"mu": 1.0, "sigma": 2.0}
+    plan = bm.design(
+        bm.normal_mean,
+        "mu = 0",
+        truth=truth,
+        sizes=[200],
+        prior=bm.Normal(0, 1),
+        simulations=50,
+        seed=1,
+        **options,
+    )
+    assert plan.table.loc[200, ["compelling", "misleading"]].tolist() == [1, 0]
