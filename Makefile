@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark calibrate docs
 
 demo: $(READY)
 	$(BIN)/python notebooks/demo.py
@@ -19,6 +19,12 @@ lint: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks $(JOBS)
+
+calibrate: $(READY)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m calibration $(CASES)
+
+docs: $(READY)
+	$(BIN)/python -m pdoc --docformat numpy --no-show-source --output-directory build/api bayesmodels
 
 $(READY): pyproject.toml constraints.txt
 	@test -x $(BIN)/python || { \

@@ -1,0 +1,1 @@
+"""Simulation-based calibration of every family and sampler."""

@@ -1,0 +1,28 @@
+"""Print the table of calibration: ``python -m calibration [words in a case's name ...]``."""
+
+import sys
+
+import numpy as np
+
+from calibration import trials
+from calibration.cases import CASES
+
+TRIALS, REPEATS, LEVEL = 300, 30, 0.001
+
+print("| Case | Ranks: p | 90% coverage | Mean P(null) | Spread / error |\n|---|---|---|---|---|")
+failed = []
+for name, case in CASES.items():
+    if not all(word in name for word in sys.argv[1:]):
+        continue
+    ranks = trials.ranks(case, TRIALS, seed=1)
+    p_value, covered = trials.uniformity(ranks), np.mean(np.abs(ranks - 0.5) < 0.45)
+    cells, passed = [name, f"{p_value:.2g}", f"{covered:.3f}", "", ""], p_value > LEVEL
+    if case.hypothesis:
+        mean, error = trials.average(trials.null_probabilities(case, TRIALS, seed=2))
+        ratio = trials.spread_over_error(case, REPEATS, seed=3)
+        cells[3:] = f"{mean:.3f} ± {error:.3f}", "exact" if np.isnan(ratio) else f"{ratio:.2f}"
+        # A standard deviation of r values has a relative standard error of 1 / √(2 (r − 1)).
+        passed &= abs(mean - 0.5) < 3.3 * error and not ratio > 1 + 3.3 / np.sqrt(2 * REPEATS - 2)
+    print("|", " | ".join(cells), "|", flush=True)
+    failed += [] if passed else [name]
+sys.exit(f"Failed: {'; '.join(failed)}" if failed else 0)

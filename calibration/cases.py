@@ -1,0 +1,135 @@
+"""The cases. Each draws from its prior with NumPy alone, and so also tests what the prior is.
+
+Improper locations and scales are held at 0 and 1. That is exact: flat and 1/σ² are the invariant
+priors of these models, so ranks and Bayes factors have one distribution at any true value.
+"""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from scipy import special
+
+import bayesmodels as bm
+from calibration.trials import Case
+
+
+def proportion(rng, null):
+    p = 0.3 if null else rng.beta(0.5, 2)
+    return bm.proportion(rng.binomial(12, p), 12, prior=bm.Beta(0.5, 2)), {"p": p}
+
+
+def two_proportions(rng, null):
+    p = rng.random(2)
+    p[1] = p[0] if null else p[1]
+    return bm.proportion(dict(zip("AB", rng.binomial(9, p), strict=True)), 9), {"p": p}
+
+
+def one_mean(rng, null):
+    delta = 0.0 if null else 0.5**0.5 * rng.standard_cauchy()
+    return bm.normal_mean(rng.normal(delta, 1, 4)), {"mu": delta, "delta": delta, "sigma": 1}
+
+
+def two_means(rng, null):
+    delta = 0.0 if null else 0.5**0.5 * rng.standard_cauchy()
+    model = bm.mean_difference(rng.normal(delta, 1, 3), rng.normal(0, 1, 7))
+    return model, {"difference": delta, "delta": delta, "sigma": 1}
+
+
+def predictors(rng, rows):
+    shared = rng.normal(size=(rows, 1))
+    return pd.DataFrame(rng.normal(size=(rows, 3)) + shared + 1, columns=list("abc"))
+
+
+def g_prior_slopes(rng, x, included, g):
+    """Draw from N(0, g (Xc′Xc)⁻¹) on the included columns."""
+    slopes, centred = np.zeros(x.shape[1]), (x - x.mean()).to_numpy()[:, included]
+    slopes[included] = np.sqrt(g) * np.linalg.pinv(centred) @ rng.normal(size=len(x))
+    return slopes
+
+
+def regression(prior, draw_g, rng, null, rows=10):
+    x = predictors(rng, rows)
+    slopes = g_prior_slopes(rng, x, [True, True, not null], draw_g(rng, rows))
+    model = bm.regression("y ~ .", x.assign(y=x @ slopes + rng.normal(size=rows)), prior=prior)
+    return model, {"beta": [0, *slopes], "sigma": 1}
+
+
+zellner_siow = partial(regression, None, lambda rng, n: n / rng.chisquare(1))
+hyper_g = partial(regression, bm.HyperG(3), lambda rng, n: rng.random() ** -2 - 1)
+
+
+def regression_search(rng, null):
+    x, included = predictors(rng, 15), rng.random(3) < rng.random()
+    y = x @ g_prior_slopes(rng, x, included, 15 / rng.chisquare(1)) + rng.normal(size=15)
+    return bm.regression("y ~ .", x.assign(y=y)), {"model": " + ".join(x.columns[included]) or "1"}
+
+
+def glm(family, link, rows, rng, null):
+    x, beta = predictors(rng, rows).iloc[:, :2] / 2, rng.normal(size=3) * [1, 1, not null]
+    linear, truth = beta[0] + x @ beta[1:], {"beta": beta}
+    if family == "binomial":
+        inverse = {"logit": special.expit, "cloglog": lambda eta: -np.expm1(-np.exp(eta))}[link]
+        y = rng.binomial(1, inverse(linear))
+    else:
+        y = rng.poisson(np.exp(linear))
+    return bm.glm("y ~ .", x.assign(y=y), family=family, link=link, prior=bm.Normal(0, 1)), truth
+
+
+def default_logistic(rng, null):
+    x = predictors(rng, 100)
+    slopes = g_prior_slopes(rng, x, [True, True, not null], 4 * 100)
+    y = rng.binomial(1, special.expit((x - x.mean()) @ slopes))
+    truth = {"beta": [-x.mean() @ slopes, *slopes]}
+    return bm.glm("y ~ .", x.assign(y=y), family="binomial"), truth
+
+
+def sparse_table(rng, null):
+    beta = rng.normal(size=6) * [1, 1, 1, 1, not null, not null]
+    cells = pd.DataFrame({"a": np.repeat([0, 1], 3), "b": np.tile([0, 1, 2], 2)})
+    a, b1, b2 = cells.a, cells.b == 1, cells.b == 2
+    linear = np.column_stack([np.ones(6), a, b1, b2, a * b1, a * b2]) @ beta
+    if not (counts := rng.poisson(np.exp(linear))).any():  # A table needs one count.
+        return sparse_table(rng, null)
+    model = bm.loglinear("n ~ a*b", cells.assign(n=counts), prior=bm.Normal(0, 1))
+    return model, {"beta": beta}
+
+
+def two_way_table(rng, null):
+    # Gunel and Dickey's margins under independence are uniform when the cells are.
+    margins = np.outer(rng.dirichlet(np.ones(2)), rng.dirichlet(np.ones(3)))
+    p = margins.ravel() if null else rng.dirichlet(np.ones(6))
+    return bm.contingency(rng.multinomial(15, p).reshape(2, 3)), {"p": p}
+
+
+def own_model(rng, null):
+    mu, tau = 0.0 if null else rng.normal(), abs(rng.normal())
+    with pm.Model() as model:
+        level, spread = pm.Normal("mu"), pm.HalfNormal("tau")
+        means = level + spread * pm.Normal("z", shape=4)
+        pm.Normal("y", means, 1, observed=rng.normal(rng.normal(mu, tau, 4)))
+    return model, {"mu": mu, "tau": tau}
+
+
+logistic = partial(glm, "binomial", "logit", 15)
+
+CASES = {
+    "Proportion, 12 trials": Case(proportion, "p = 0.3"),
+    "Proportion, by Metropolis": Case(proportion, "p = 0.3", "metropolis"),
+    "Two proportions": Case(two_proportions, "p[A] = p[B]"),
+    "One mean, 4 values": Case(one_mean, "delta = 0"),
+    "Two means, 3 and 7 values": Case(two_means, "delta = 0"),
+    "Zellner-Siow regression, 10 rows": Case(zellner_siow, "c = 0"),
+    "Hyper-g regression, 10 rows": Case(hyper_g, "c = 0"),
+    "Search of regressions, listed": Case(regression_search, search="enumerate"),
+    "Search of regressions, by MCMC": Case(regression_search, search="mcmc"),
+    "Logistic, 15 rows": Case(logistic, "b = 0"),
+    "Logistic, 15 rows, by NUTS": Case(logistic, method="nuts"),
+    "Logistic, 100 rows, default prior": Case(default_logistic, "c = 0"),
+    "Complementary log-log, 15 rows": Case(partial(glm, "binomial", "cloglog", 15), "b = 0"),
+    "Poisson, 8 rows": Case(partial(glm, "poisson", "log", 8), "b = 0"),
+    "Sparse log-linear table": Case(sparse_table, "a:b = 0"),
+    "Two-way table, 15 counts": Case(two_way_table, "independence"),
+    "Hand-written hierarchy": Case(own_model, "mu = 0", "metropolis"),
+}

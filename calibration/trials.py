@@ -1,0 +1,90 @@
+"""Runs a case many times, and tests what must hold if the posteriors are right."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special, stats
+
+import bayesmodels as bm
+
+
+@dataclass(frozen=True)
+class Case:
+    """``simulate(rng, null)`` draws parameters and data; it returns a model and the truth.
+
+    The truth gives values by variable or, if ``search`` names a method of ``select``, the columns
+    of the true row of ``models``. With ``null`` true it simulates under ``hypothesis``.
+    """
+
+    simulate: Callable
+    hypothesis: str | None = None
+    method: str = "auto"
+    search: str | None = None
+
+
+def _trial(case, rng, null=False):
+    """Simulate and fit, silencing the warnings that awkward data are meant to raise."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", bm.DataWarning)
+        warnings.simplefilter("ignore", bm.ConvergenceWarning)
+        model, truth = case.simulate(rng, null)
+        if case.search:
+            return bm.select(model, method=case.search, seed=rng), truth
+        return bm.fit(model, method=case.method, seed=rng, progress=False), truth
+
+
+def _rank_of_values(fit, truth, rng):
+    ranks = []
+    for name, value in truth.items():
+        draws = fit.idata.posterior[name].values.reshape(-1, np.size(value))
+        below, tied = (draws < np.ravel(value)).sum(0), (draws == np.ravel(value)).sum(0)
+        ranks.extend((below + rng.random(len(below)) * (tied + 1)) / (len(draws) + 1))
+    return ranks
+
+
+def _rank_of_model(selection, truth, rng):
+    models = selection.models
+    is_true = np.all([models[column] == value for column, value in truth.items()], axis=0)
+    better = models.probability[np.cumsum(is_true) == 0].sum()
+    return [better + rng.random() * models.probability[is_true].sum()]
+
+
+def ranks(case, trials, seed):
+    """Return the rank of each true value in its posterior, by trial. Each column is uniform."""
+    rng, rank = np.random.default_rng(seed), _rank_of_model if case.search else _rank_of_values
+    return np.array([rank(*_trial(case, rng), rng) for _ in range(trials)])
+
+
+def uniformity(ranks):
+    """Return a p-value for bias or a wrong spread in any column, by Bonferroni's rule."""
+    columns = np.hstack([ranks, np.abs(2 * ranks - 1)])
+    return min(stats.kstest(columns, "uniform").pvalue.min() * columns.shape[1], 1.0)
+
+
+def null_probabilities(case, trials, seed):
+    """Return P(null | data) at even prior odds: a row simulated under it, and a row not."""
+    rng = np.random.default_rng(seed)
+    logs = [
+        [_trial(case, rng, null)[0].bayes_factor(case.hypothesis).log for _ in range(trials // 2)]
+        for null in (True, False)
+    ]
+    return special.expit(logs)
+
+
+def average(probabilities):
+    """Return the mean probability of the null, which is 1/2, and its standard error."""
+    variance = probabilities.var(axis=1, ddof=1).sum() / probabilities.shape[1]
+    return probabilities.mean(), np.sqrt(variance) / 2
+
+
+def spread_over_error(case, repeats, seed):
+    """Return the spread of a log Bayes factor over seeds, over its stated error; NaN if exact."""
+    fit, _ = _trial(case, np.random.default_rng(seed))
+    factors = [
+        bm.fit(fit.model, method=case.method, seed=each).bayes_factor(case.hypothesis)
+        for each in range(repeats)
+    ]
+    stated = np.sqrt(np.mean([factor.error**2 for factor in factors]))
+    return np.std([factor.log for factor in factors], ddof=1) / stated if stated else np.nan
