@@ -1,18 +1,17 @@
-"""Print the table of calibration: ``python -m calibration [words in a case's name ...]``."""
+"""Print the table of calibration: ``python -m calibration [part of a name ...]``."""
 
 import sys
 
 import numpy as np
 
-from calibration import trials
-from calibration.cases import CASES
+from calibration import cases, series_cases, trials
 
 TRIALS, REPEATS, LEVEL = 300, 30, 0.001
 
 print("| Case | Ranks: p | 90% coverage | Mean P(null) | Spread / error |\n|---|---|---|---|---|")
 failed = []
-for name, case in CASES.items():
-    if not all(word in name for word in sys.argv[1:]):
+for name, case in (cases.CASES | series_cases.CASES).items():
+    if not any(part in name for part in sys.argv[1:] or [name]):
         continue
     ranks = trials.ranks(case, TRIALS, seed=1)
     p_value, covered = trials.uniformity(ranks), np.mean(np.abs(ranks - 0.5) < 0.45)

@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
 
 from bayesmodels.inference.evidence import Evidence
 from bayesmodels.inputs.hypotheses import is_independence, parse_hypothesis
 from bayesmodels.inputs.parameters import Parameters
-from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.regions import Interval, Region
 from bayesmodels.models.abilities import KnowsIndependence
 from bayesmodels.models.family import ExactFamily
 from bayesmodels.models.posterior import ExactPosterior, Posterior
@@ -40,6 +43,12 @@ class Analysis(ABC):
     def probability(self, inequalities: Region) -> Estimate:
         """Return a region's posterior probability, to the relative accuracy that a ratio needs."""
         return self.posterior.probability(inequalities)
+
+    def prior_masses(self, position: int, edges: np.ndarray) -> np.ndarray:
+        """Return one parameter's prior mass between each pair of edges, well enough to plot."""
+        row = np.eye(1, len(self.parameters), position)
+        bins = (Region(row, (Interval(a, b, with_upper=False),)) for a, b in pairwise(edges))
+        return np.exp([self.prior_probability(each).log for each in bins])
 
     def region(self, hypothesis: str) -> Region:
         """Read a hypothesis about this model's parameters."""

@@ -17,7 +17,7 @@ from bayesmodels.inference.trees import draws_in, parameters_of
 from bayesmodels.inputs.hypotheses import is_independence
 from bayesmodels.inputs.options import choice
 from bayesmodels.inputs.parameters import Parameters
-from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.regions import Interval, Region
 from bayesmodels.models import handwritten
 from bayesmodels.models.abilities import Decouples, IntegratesItself, Sampled, SamplesItself
 from bayesmodels.models.factory import build
@@ -45,6 +45,7 @@ class SampledAnalysis(Analysis):
     def __init__(self, model: pm.Model, method: str, settings: Settings) -> None:
         self.model, self.method, self.settings = model, method, settings
         self._restricted: dict[str, SampledAnalysis] = {}
+        self._prior_draws: Draws = {}
 
     @cached_property
     def samplers(self) -> Samplers:
@@ -152,6 +153,15 @@ class SampledAnalysis(Analysis):
         is_better = counted.side or found.error < counted.error
         return found if is_better and not is_contradicted and found.log < 0 else counted
 
+    def _simulated_masses(self, position: int, edges: np.ndarray) -> np.ndarray:
+        narrow = self.parameters.holding(position)
+        (name,) = narrow.variables
+        if name not in self._prior_draws:
+            blocks = handwritten.prior_draws(self.model, [name], self.settings.rng(6))
+            self._prior_draws[name] = narrow.flatten(next(blocks))
+        values = self._prior_draws[name][:, narrow.position(self.parameters.labels[position])]
+        return np.histogram(values, edges)[0] / len(values)
+
 
 class FamilyAnalysis(SampledAnalysis):
     """The analysis of a factory's model."""
@@ -228,6 +238,16 @@ class FamilyAnalysis(SampledAnalysis):
             inequalities.relabelled(self.parameters.labels, prior.parameters.labels)
         )
 
+    def prior_masses(self, position: int, edges: np.ndarray) -> np.ndarray:
+        span = Region(np.eye(1, len(self.parameters), position), (Interval(edges[0], edges[-1]),))
+        if not self.prior_probability(span).error:
+            return super().prior_masses(position, edges)
+        if not (prior := self._truncated_prior):
+            return self._simulated_masses(position, edges)
+        column = prior.parameters.position(self.parameters.labels[position])
+        values = prior.parameters.flatten(prior.sampled.draws)[:, column]
+        return np.histogram(values, edges)[0] / len(values)
+
     @property
     def parameters(self) -> Parameters:
         return self.family.parameters
@@ -269,6 +289,10 @@ class HandwrittenAnalysis(SampledAnalysis):
         self._require_normalised()
         rng = self.settings.rng(6)
         return handwritten.prior_probability(self.model, self.parameters, inequalities, rng)
+
+    def prior_masses(self, position: int, edges: np.ndarray) -> np.ndarray:
+        self._require_normalised()
+        return self._simulated_masses(position, edges)
 
 
 def given_chains(density: LogDensity, draws: Draws, chains: int, divergences: int) -> Chains:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -75,6 +76,11 @@ class Parameters:
             name: matrix[:, self.names[name]].reshape(len(matrix), *map(len, dims.values()))
             for name, dims in self.variables.items()
         }
+
+    def holding(self, positions: Any) -> "Parameters":
+        """Keep only the variables that have an element at one of these positions."""
+        variables = self.variables.items()
+        return Parameters({k: v for k, v in variables if np.isin(self.names[k], positions).any()})
 
     def flatten(self, draws: Mapping[str, np.ndarray]) -> np.ndarray:
         """Put draws, which have one leading axis, side by side in the order of the labels."""

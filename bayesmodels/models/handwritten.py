@@ -1,6 +1,7 @@
 """What can be read off any PyMC model: its observations, its improper priors, its submodels."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import islice
 
 import numpy as np
 import pymc as pm
@@ -167,15 +168,10 @@ def restricted_model(model: pm.Model, parameters: Parameters, equalities: Region
     return pm.do(smaller, values)
 
 
-def prior_probability(
-    model: pm.Model, parameters: Parameters, region: Region, rng: np.random.Generator
-) -> Estimate:
-    """Estimate a region's probability from draws of the prior."""
-    used = {
-        k: v
-        for k, v in parameters.variables.items()
-        if np.isin(parameters.names[k], region.involved).any()
-    }
+def prior_draws(
+    model: pm.Model, used: Collection[str], rng: np.random.Generator
+) -> Iterator[dict[str, np.ndarray]]:
+    """Yield blocks of draws of some variables from the prior, without end."""
     variables = [model[name] for name in used]
     sources = [rv for rv in model.basic_RVs if rv in set(ancestors(variables))]
     if flat := [rv.name for rv in sources if any(_improper_parts(model, rv))]:
@@ -183,11 +179,20 @@ def prior_probability(
             f"The hypothesis has no prior probability, and so no Bayes factor: the prior on "
             f"{listing(flat)} is improper. Use fit.probability, or make it proper."
         )
-    narrow = Parameters(used)
-    region, hits, count = region.relabelled(parameters.labels, narrow.labels), 0, 0
     draw = pm.compile([], variables, random_seed=int(rng.integers(2**31)))
-    while count < _PRIOR_BLOCKS * _PRIOR_DRAWS and hits < 5000:
+    while True:
         columns = zip(*(draw() for _ in range(_PRIOR_DRAWS)), strict=True)
-        draws = {name: np.array(column) for name, column in zip(used, columns, strict=True)}
+        yield {name: np.array(column) for name, column in zip(used, columns, strict=True)}
+
+
+def prior_probability(
+    model: pm.Model, parameters: Parameters, region: Region, rng: np.random.Generator
+) -> Estimate:
+    """Estimate a region's probability from draws of the prior."""
+    narrow = parameters.holding(region.involved)
+    region, hits, count = region.relabelled(parameters.labels, narrow.labels), 0, 0
+    for draws in islice(prior_draws(model, narrow.variables, rng), _PRIOR_BLOCKS):
         hits, count = hits + region.contains(narrow.flatten(draws)).sum(), count + _PRIOR_DRAWS
+        if hits >= 5000:
+            break
     return Estimate.share(hits, count)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from bayesmodels.errors import InputError
 from bayesmodels.inference.fitting import Fitted
 from bayesmodels.inference.sampled import SampledPosterior
 from bayesmodels.inputs.options import interval_ends
-from bayesmodels.inputs.regions import Interval, Region
+from bayesmodels.inputs.regions import Interval
 from bayesmodels.models.figures import COLOURS, GREY, new_figure, plain, shown_once
 from bayesmodels.models.posterior import Draws
 
@@ -88,7 +89,8 @@ def _panel(axes: Any, fitted: Fitted, position: int, nulls: list[float], prob: f
     inside = (lower <= edges[1:]) & (edges[:-1] <= upper)
     shade = {"color": COLOURS[0], "alpha": 0.2, "linewidth": 0, "step": "mid" if style else None}
     axes.fill_between(middles, heights, where=inside, label=f"{100 * prob:g}% interval", **shade)
-    if (prior := _prior_masses(fitted, position, bins)) is not None:
+    with suppress(InputError, NotImplementedError):  # An improper prior has no curve.
+        prior = fitted.analysis.prior_masses(position, edges)
         axes.plot(middles, prior / step, "--", color=COLOURS[1], label="prior", **style)
     for null in nulls:
         axes.axvline(null, color="black", linestyle=":", label="hypothesis")
@@ -97,16 +99,6 @@ def _panel(axes: Any, fitted: Fitted, position: int, nulls: list[float], prob: f
         ylabel="density",
         ylim=(0, 1.15 * heights.max()),
     )
-
-
-def _prior_masses(fitted: Fitted, position: int, bins: list[Interval]) -> np.ndarray | None:
-    row = np.eye(1, len(fitted.posterior.parameters), position)
-    try:
-        return np.exp(
-            [fitted.analysis.prior_probability(Region(row, (each,))).log for each in bins]
-        )
-    except InputError:  # An improper prior has no curve.
-        return None
 
 
 def forest(
