@@ -10,8 +10,8 @@ os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", NUMBA_NUM_THREA
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
-found = [module.name for module in pkgutil.iter_modules([os.path.dirname(__file__)])]
+found = {module.name for module in pkgutil.iter_modules([os.path.dirname(__file__)])}
 print("| Job | Peer | Peer's figure | Ours | Ratio | Agreement |\n|---|---|---|---|---|---|")
-for name in sys.argv[1:] or [name for name in found if name not in ("__main__", "measure")]:
+for name in sys.argv[1:] or sorted(found - {"__main__", "measure", "waits"}):
     for line in importlib.import_module(f"benchmarks.{name}").run():
         print(line, flush=True)

@@ -12,13 +12,14 @@ from formulaic.errors import FormulaicError
 
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import aligned, complete_rows, numbers
+from bayesmodels.inputs.expansion import MOST_COLUMNS, PARSER
 from bayesmodels.inputs.frames import as_frame, blank_rows, conform_column, tidy_column
 from bayesmodels.inputs.options import listing, suggestion
 from bayesmodels.inputs.safety import require_safe
 from bayesmodels.inputs.terms import Term
 
-MOST_COLUMNS = 2000
 _FUNCTIONS = {name: getattr(np, name) for name in ("abs", "cos", "log1p", "sin", "sqrt")}
+_BASIS_SIZE = r"(?:poly|bs|c[crs])\([^,]*, *(?:(?:df|degree) *= *)?(\d+)"
 _NAME = r"`([^`]+)`|Q\(['\"](.+?)['\"]\)|'[^']*'|\"[^\"]*\"|(?<![\w.])([^\W\d]\w*)\b(?!\s*\()"
 _SAMPLE_ROWS = 32
 
@@ -171,7 +172,7 @@ def _parse(formula: str, columns: Collection[str], hidden: Collection[str]) -> A
     taken = {*hidden, *_names(formula.partition("~")[0], columns)}
     context = {"__formulaic_variables_available__": [c for c in columns if c not in taken]}
     try:
-        parsed = formulaic.Formula.from_spec(formula, context=context)
+        parsed = formulaic.Formula.from_spec(formula, parser=PARSER, context=context)
     except (FormulaicError, SyntaxError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"Cannot read the formula {formula!r}: {reason}") from None
@@ -236,6 +237,9 @@ def _require_few_columns(terms: Iterable[Any], table: pd.DataFrame) -> None:
     for term in terms:
         names = [n for f in term.factors for n in _wrapped_in_c(f.expr) or [f.expr] if n in levels]
         widths[str(term)] = np.prod([max(levels[name] - 1.0, 1.0) for name in names])
+        for factor in term.factors:
+            if basis := re.match(_BASIS_SIZE, factor.expr):
+                widths[str(term)] *= float(basis[1])
     if sum(widths.values()) > MOST_COLUMNS:
         widest = max(widths, key=lambda name: widths[name])
         raise InputError(

@@ -2,12 +2,14 @@
 
 from decimal import Decimal
 
+import formulaic
 import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
 
 import bayesmodels as bm
+from bayesmodels.inputs.expansion import PARSER
 
 
 def summary(data, formula="y ~ x1 + x2 + f", **options):
@@ -171,3 +173,20 @@ def test_a_transform_of_all_rows_is_not_replayed_on_new_ones(table, term):
     fit = bm.fit(bm.regression(f"y ~ {term}", table))
     with pytest.raises(bm.InputError, match="all the rows"):
         fit.predict({"x1": [9.0, 8.0, 7.0]})
+
+
+@pytest.mark.parametrize(
+    "right", ["(a + b + c + d)**3 - a:b:c", "a*b*c + d:(a + b)", "(a:b + c + d)^2", "(a + b)**9"]
+)
+def test_products_of_terms_are_formulaics(right):
+    expected = formulaic.Formula(right)
+    assert list(map(str, formulaic.Formula(right, _parser=PARSER))) == list(map(str, expected))
+
+
+@pytest.mark.parametrize(
+    "right", ["(.)**5", "*".join(f"x{i}" for i in range(60)), "poly(x0, 100000)", "bs(x0, df=9999)"]
+)
+def test_a_formula_that_explodes_is_refused_before_it_does(right):
+    data = pd.DataFrame(np.random.default_rng(0).random((50, 60))).add_prefix("x")
+    with pytest.raises(bm.InputError, match="2,000"):
+        bm.regression(f"y ~ {right}", data.assign(y=np.arange(50.0)))
