@@ -9,6 +9,7 @@ from .inputs.samples import Summary as Summary
 from .models.glm.factory import glm as glm
 from .models.means.factories import mean_difference as mean_difference
 from .models.means.factories import normal_mean as normal_mean
+from .models.multi_output.factory import multi_output as multi_output
 from .models.proportions.model import proportion as proportion
 from .models.regression.model import regression as regression
 from .models.tables.contingency import contingency as contingency

@@ -1,0 +1,1 @@
+"""Regression of several outputs whose errors may be correlated."""
