@@ -19,7 +19,7 @@ def checked(formula, frame, weights=None):
 @pytest.mark.parametrize("formula", ["y ~ x1 + x2 + f", "y ~ 0 + x1 + x3"])
 def test_tests_match_weighted_least_squares(table, formula):
     weights = np.linspace(1, 3, 30)
-    peer, checks = smf.wls(formula, table, weights).fit(), checked(formula, table, weights)
+    peer, checks = smf.wls(formula, table, weights=weights).fit(), checked(formula, table, weights)
     assert checks["F test p-value"].value == approx(peer.f_pvalue)
     slopes = peer.pvalues.drop("Intercept", errors="ignore")
     assert checks["largest t test p-value"].value == approx(slopes.max())
