@@ -85,6 +85,7 @@ def read_design(
     missing: str,
     extras: Mapping[str, Any],
     unless_zero: str | None = None,
+    other_responses: Collection[str] | None = None,
 ) -> Design:
     """Apply a formula to a table.
 
@@ -96,10 +97,13 @@ def read_design(
         Further numbers for each row, by argument name: a column name, an array or None.
     unless_zero
         The extra whose zeros take a row out of the data.
+    other_responses
+        For an equation of a system, the columns that a dot leaves out. The response may then
+        have gaps, which stay as NaN.
     """
     frame = as_frame(data)
     by_name = {key: given for key, given in extras.items() if isinstance(given, str)}
-    parsed = _parse(formula, frame.columns, hidden=by_name.values())
+    parsed = _parse(formula, frame.columns, hidden=[*by_name.values(), *(other_responses or ())])
     factors = [factor for side in (parsed.lhs, parsed.rhs) for t in side for factor in t.factors]
     inputs = _used_columns([f for term in parsed.rhs for f in term.factors], frame.columns)
     wrapped = {name for factor in factors for name in _wrapped_in_c(factor.expr)}
@@ -114,8 +118,11 @@ def read_design(
     wanted = ~blank_rows(frame)
     if unless_zero in extra:
         wanted &= extra[unless_zero].to_numpy() != 0
-    checked = {f"Column {name!r}": values for name, values in columns.items()} | extra
-    complete = complete_rows({key: _rows(v, wanted) for key, v in checked.items()}, missing)
+    may_lack = [name for name in columns if other_responses is not None and name not in inputs]
+    checked = {f"Column {n!r}": v for n, v in columns.items() if n not in may_lack} | extra
+    complete = np.ones(wanted.sum(), dtype=bool)
+    if checked:
+        complete = complete_rows({key: _rows(v, wanted) for key, v in checked.items()}, missing)
     wanted[wanted] = complete
     index = frame.index[wanted]
     table = pd.DataFrame(
@@ -124,14 +131,23 @@ def read_design(
     )
 
     _require_few_columns(parsed.rhs, table)
-    left, right = _evaluate(parsed, table)
+    gaps = table[may_lack].isna().to_numpy().any(axis=1) if may_lack else np.zeros(0, dtype=bool)
+    if gaps.any():
+        # A transform such as center(y) must see the observed values only.
+        left, right = _evaluate(parsed.lhs, table[~gaps]), _evaluate(parsed.rhs, table)
+        values = np.full(len(index), np.nan)
+        values[~gaps] = known = _response(left, parsed.lhs, index[~gaps])
+        response = pd.Series(values, index=index, name=known.name)
+    else:
+        left, right = _evaluate(parsed, table)
+        response = _response(left, parsed.lhs, index)
     spec, names, right = right.model_spec, tuple(right.model_spec.column_names), _arrays(right)
     terms = _terms(spec)
     _require_distinct(names, spec)
     matrix = _matrix(right)
     _require_finite(matrix, names, index)
     return Design(
-        response=_response(left, parsed.lhs, index),
+        response=response,
         matrix=matrix,
         columns=names,
         terms=terms,
@@ -151,6 +167,13 @@ def predictors_in(
     """List the columns that the right side of a formula uses."""
     terms = _parse(formula, columns, hidden).rhs
     return _used_columns([factor for term in terms for factor in term.factors], columns)
+
+
+def responses_in(formula: str, columns: Collection[str]) -> list[str]:
+    """List the columns that only the left side of a formula uses."""
+    left = _used_columns(_parse(formula, columns, ()).lhs[0].factors, columns)
+    right = predictors_in(formula, columns)
+    return [name for name in left if name not in right]
 
 
 def read_extra(given: Any, name: str, frame: pd.DataFrame) -> pd.Series:

@@ -79,31 +79,37 @@ def adequacy_checks(
     return [*checks, *_held_out(observed, fitted, refit or _least_squares_refit(equations))]
 
 
-def _approximation(observed: np.ndarray, fitted: np.ndarray) -> Iterator[Check]:
-    """Average Σ_j |y_j − ŷ_j| / Σ_j y_j over the rows. It has no meaning unless y > 0."""
+def approximation_error(observed: np.ndarray, fitted: np.ndarray) -> float | None:
+    """Average 100 Σ_j |y_j − ŷ_j| / Σ_j y_j over the rows. It has no meaning unless y > 0."""
     if (observed <= 0).any():
-        return
+        return None
     errors, totals = np.nansum(np.abs(observed - fitted), axis=1), np.nansum(observed, axis=1)
-    value = float(100 * np.mean(errors[totals > 0] / totals[totals > 0]))
-    verdict = f"too large: {USABLE:g}% or more"
-    if value < USABLE:
-        verdict = (
-            f"accurate: under {ACCURATE:g}%" if value < ACCURATE else f"usable: under {USABLE:g}%"
-        )
+    return float(100 * np.mean(errors[totals > 0] / totals[totals > 0]))
+
+
+def r_squared(observed: np.ndarray, fitted: np.ndarray) -> list[float]:
+    """Return each output's R², NaN for a constant one, and last 1 − tr E′E / tr E₀′E₀."""
+    residual = np.nansum((observed - fitted) ** 2, axis=0)
+    total = np.nansum((observed - np.nanmean(observed, axis=0)) ** 2, axis=0)
+    pairs = *zip(residual, total, strict=True), (residual.sum(), total.sum())
+    return [float(1 - left / whole) if whole > 0 else np.nan for left, whole in pairs]
+
+
+def _approximation(observed: np.ndarray, fitted: np.ndarray) -> Iterator[Check]:
+    if (value := approximation_error(observed, fitted)) is None:
+        return
+    verdict = f"usable: under {USABLE:g}%" if value < USABLE else f"too large: {USABLE:g}% or more"
+    if value < ACCURATE:
+        verdict = f"accurate: under {ACCURATE:g}%"
     yield Check("approximation error, %", value, verdict, value < USABLE)
 
 
 def _determination(
     observed: np.ndarray, fitted: np.ndarray, suffixes: list[str]
 ) -> Iterator[Check]:
-    residual = np.nansum((observed - fitted) ** 2, axis=0)
-    total = np.nansum((observed - np.nanmean(observed, axis=0)) ** 2, axis=0)
-    if len(suffixes) > 1:
-        suffixes = [*suffixes, " by trace"]
-        residual, total = np.append(residual, residual.sum()), np.append(total, total.sum())
-    for suffix, left, whole in zip(suffixes, residual, total, strict=True):
-        if whole > 0:
-            value = float(1 - left / whole)
+    suffixes = suffixes + [" by trace"] * (len(suffixes) > 1)
+    for suffix, value in zip(suffixes, r_squared(observed, fitted), strict=False):
+        if not np.isnan(value):
             verdict = f"explains {value:.0%} of the variance" if value > 0 else "explains nothing"
             yield Check(f"R²{suffix}", value, verdict, None)
 

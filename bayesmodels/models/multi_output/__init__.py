@@ -1,1 +1,1 @@
-"""Regression of several outputs whose errors may be correlated."""
+"""Systems of regressions whose errors are correlated within a row."""

@@ -1,0 +1,259 @@
+"""What all systems share, whether their means are linear or not."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from xarray import DataArray
+
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.systems import System
+from bayesmodels.inputs.terms import Term
+from bayesmodels.models.abilities import Check, Estimates, Test, fit_method
+from bayesmodels.models.adequacy import Equation, adequacy_checks
+from bayesmodels.models.coefficients import no_prior_probability
+from bayesmodels.models.factory import data
+from bayesmodels.models.family import Family
+from bayesmodels.models.multi_output import classical, plots, prediction
+from bayesmodels.models.multi_output.noise import DIMS, KnownNoise, Noise, UnknownNoise
+from bayesmodels.models.multi_output.variables import NormalRows
+from bayesmodels.models.posterior import Draws
+from bayesmodels.models.provenance import Observations
+from bayesmodels.models.transforms import Tensor
+from bayesmodels.numerics.least_squares import LeastSquares
+from bayesmodels.numerics.system_algebra import Array
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class SystemFamily(Family):
+    """Each row of outputs is normal about means that depend on some coefficients."""
+
+    system: System
+    noise: Noise
+    note: str
+
+    precision = 1e-9
+    """How closely `solve` finds its estimate, in standard errors."""
+
+    @property
+    @abstractmethod
+    def coefficients(self) -> Parameters:
+        """The parameters of the means."""
+
+    @property
+    @abstractmethod
+    def pilot(self) -> Array:
+        """A covariance near the posterior's mode."""
+
+    @abstractmethod
+    def means(self, coefficients: Array, matrix: Array) -> Array:
+        """Return the means at rows of the designs, in the shape (draws, rows, outputs)."""
+
+    @abstractmethod
+    def solve(self, covariances: Array, held: Array | None = None) -> tuple[Array, LeastSquares]:
+        """Return the generalised least-squares estimate, and the whitened problem there.
+
+        To leave out the rows marked in ``held``, the prior steadies it.
+        """
+
+    @abstractmethod
+    def _declare_means(self, model: pm.Model) -> Tensor: ...
+
+    @abstractmethod
+    def _describe_means(self) -> tuple[str, str]:
+        """Say what the means are, and what their prior is."""
+
+    @property
+    def is_used(self) -> Array:
+        """Mark the designs' columns that the means depend on."""
+        return np.ones(len(self.system.equation), dtype=bool)
+
+    @cached_property
+    def design_terms(self) -> list[list[Term]]:
+        """The terms that each equation still has."""
+        used = (self.is_used[self.system.equation == j] for j in range(len(self.system.designs)))
+        return [
+            [term for term in design.terms if own[list(term.columns)].any()]
+            for design, own in zip(self.system.designs, used, strict=True)
+        ]
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        own = self.coefficients
+        if isinstance(self.noise, KnownNoise):
+            return own
+        covariance = {"covariance": dict.fromkeys(DIMS, self.system.outputs)}
+        return Parameters({**own.variables, **covariance}, own.terms)
+
+    @property
+    def observed(self) -> dict[str, np.ndarray]:
+        return {"y": self.system.values.copy()}
+
+    @cached_property
+    def observations(self) -> Observations:
+        responses = sorted((d.response for d in self.system.designs), key=lambda r: str(r.name))
+        return Observations.of([response.dropna() for response in responses])
+
+    def describe(self) -> dict[str, str]:
+        pairs = zip(self.system.designs, self.design_terms, strict=True)
+        formulas = "; ".join(design.formula(terms) for design, terms in pairs)
+        means, prior = self._describe_means()
+        lines = {
+            "Model": f"{means} with {self.noise.label}, {formulas}",
+            "Data": self.system.describe_rows(),
+            "Prior": prior + self.noise.prior_label,
+        }
+        return lines | ({"Note": self.note} if self.note else {})
+
+    def declare(self, model: pm.Model) -> None:
+        rows, dims = len(self.system.frame), ("row", "output")
+        model.add_coord("row", length=rows)
+        model.add_coord("output", self.system.outputs)
+        means, covariance = self._declare_means(model), self.noise.declare(model, self.pilot, rows)
+        observed = data(model, "y_data", self.observed["y"], dims)
+        NormalRows("y", means, covariance, observed=observed, dims=dims)
+
+    def on_coefficients(self, region: Region) -> Region:
+        """Refuse a Bayes factor about the covariance, and drop its columns."""
+        if region.involved[-1] >= len(self.coefficients):
+            raise no_prior_probability(
+                "it is about single elements of the covariance", "test 'independence'"
+            )
+        return region.leading(len(self.coefficients))
+
+    def values_of(self, draws: Draws) -> Array:
+        """Put the draws of the coefficients side by side."""
+        if not len(self.coefficients):
+            return np.empty((len(draws.get("covariance", [0])), 0))
+        return self.coefficients.flatten(draws)
+
+    def residuals(self, coefficients: Array) -> Array:
+        return self.system.values - self.means(coefficients[None], self.system.matrix)[0]
+
+    def fitted(self, draws: Draws) -> Array:
+        """Return the posterior mean of each fitted row's means."""
+        return self.means(self.values_of(draws).mean(axis=0)[None], self.system.matrix)[0]
+
+    def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
+        return classical.estimates(self, null, levels, **options)
+
+    def predict(
+        self, draws: Draws, new_data: Any, levels: np.ndarray, rng: np.random.Generator | None
+    ) -> pd.DataFrame:
+        return prediction.summarise(self, draws, new_data, levels, rng)
+
+    @fit_method
+    def predict_jointly(self, draws: Draws, new_data: Any = None, seed: Any = 0) -> DataArray:
+        """Draw new rows of outputs, which keep the correlation of their errors.
+
+        Parameters
+        ----------
+        new_data : optional
+            A table of inputs; the fitted rows by default.
+        seed : int or numpy.random.Generator
+
+        Returns
+        -------
+        xarray.DataArray
+            With the dimensions ``draw``, ``row`` and ``output``.
+
+        Examples
+        --------
+        >>> firms = bm.datasets.load("grunfeld")
+        >>> model = bm.multi_output(["invest_ge ~ value_ge", "invest_wh ~ value_wh"], firms)
+        >>> bm.fit(model, seed=1).predict_jointly(firms.tail(1)).sum("output").shape
+        (4000, 1)
+        """
+        return prediction.joint_draws(self, draws, new_data, seed)
+
+    @fit_method
+    def impute(self, draws: Draws, prob: float = 0.95, seed: Any = 0) -> pd.DataFrame:
+        """Summarise each missing output, given the observed outputs of its row.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By output and row: ``mean``, ``sd``, and the interval ``lower`` to ``upper``.
+
+        Examples
+        --------
+        >>> firms = bm.datasets.load("grunfeld")
+        >>> firms.loc[3, "invest_wh"] = np.nan
+        >>> model = bm.multi_output(["invest_ge ~ value_ge", "invest_wh ~ value_wh"], firms)
+        >>> bm.fit(model, seed=1).impute().index.tolist()
+        [('invest_wh', 3)]
+        """
+        return prediction.impute(self, draws, prob, seed)
+
+    def replicate(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
+        return prediction.replicate(self, values, rng)
+
+    def _equations(self) -> list[Equation]:
+        """Each equation alone. Under a covariance for each row, its rows are weighted."""
+        equations = []
+        for j, design in enumerate(self.system.designs):
+            used, weights = self.is_used[self.system.equation == j], None
+            if isinstance(self.noise, KnownNoise) and len(self.noise.matrices) > 1:
+                weights = 1 / self.noise.matrices[:, j, j]
+            columns, intercept = np.array(design.columns)[used], design.has_intercept and used[0]
+            matrix = design.matrix[:, used]
+            equations.append(Equation(design.response, matrix, list(columns), intercept, weights))
+        return equations
+
+    def _adequacy(self, draws: Draws, *, is_linear: bool) -> list[Check]:
+        system = self.system
+        covariances = self.noise.covariances(draws, system, system.frame).mean(axis=0)
+
+        def refit(held: Array) -> Array:
+            return self.means(self.solve(covariances, held)[0][None], system.matrix[held])[0]
+
+        fitted = self.fitted(draws)
+        checks = adequacy_checks(self._equations(), fitted, refit, with_tests=is_linear)
+        return checks + classical.noise_checks(self.noise, system.values - fitted, len(self.coefficients))
+
+    @property
+    def plot_kinds(self) -> Sequence[str]:
+        is_full = isinstance(self.noise, UnknownNoise) and self.noise.block > 1
+        return "fitted", "residuals", *["correlation"] * is_full
+
+    def plot(self, kind: str, draws: Draws, rng: np.random.Generator, **options: Any) -> "Figure":
+        return getattr(plots, f"plot_{kind}")(self, draws, rng, **options)
+
+
+class EstimatesCovariance(SystemFamily):
+    """A system whose covariance is unknown."""
+
+    noise: UnknownNoise
+
+    def independent(self) -> Family:
+        return replace(self, noise=self.noise.independent(), note="")
+
+    def test_independence(self) -> Test:
+        return classical.breusch_pagan(classical.separate_residuals(self))
+
+    @fit_method
+    def correlation(self, draws: Draws, prob: float = 0.95) -> pd.DataFrame:
+        """Summarise the correlation between the errors of each pair of outputs.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``mean``, ``sd``, and the interval ``lower`` to ``upper``.
+
+        Examples
+        --------
+        >>> firms = bm.datasets.load("grunfeld")
+        >>> model = bm.multi_output(["invest_ge ~ value_ge", "invest_wh ~ value_wh"], firms)
+        >>> bool(bm.fit(model, seed=1).correlation().lower.iloc[0] > 0)
+        True
+        """
+        return prediction.correlations(self.system.outputs, draws["covariance"], prob)

@@ -1,0 +1,111 @@
+"""The factory of multi-output regressions."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.inputs.options import choice, listing
+from bayesmodels.inputs.systems import System, read_covariances, read_system
+from bayesmodels.models.factory import build
+from bayesmodels.models.multi_output import identification
+from bayesmodels.models.multi_output.known import KnownSystem
+from bayesmodels.models.multi_output.layout import lay_out
+from bayesmodels.models.multi_output.noise import KnownNoise, Noise, UnknownNoise
+from bayesmodels.models.multi_output.nonlinear import nonlinear_system
+from bayesmodels.models.multi_output.priors import read_prior
+from bayesmodels.models.multi_output.sampled import SampledSystem
+from bayesmodels.models.recipes import factory
+from bayesmodels.numerics.system_moments import Patterns
+from bayesmodels.priors import Flat, Jeffreys
+
+
+@factory("data", "covariance")
+def multi_output(
+    formulas: Any,
+    data: Any,
+    *,
+    shared: Any = None,
+    covariance: Any = None,
+    mean: Callable[..., Any] | None = None,
+    prior: Any = None,
+    missing: str = "raise",
+) -> pm.Model:
+    """Model several outputs at once, each by its own formula, with correlated normal errors.
+
+    Parameters
+    ----------
+    formulas : sequence of str, or mapping
+        One for each output, such as ``["y1 ~ x", "y2 ~ x + z"]`` or ``{"y1": "x", "y2": "x + z"}``.
+        A dot stands for every column that is not an output.
+    data : pandas.DataFrame
+        Outputs may have gaps, which are modelled.
+    shared : sequence of str, or mapping, optional
+        Terms that have one coefficient in all the equations that hold them; or named groups of
+        terms, such as ``{"slope": ["y1:x1", "y2:x2"]}``.
+    covariance : {"full", "diagonal"}, array-like or callable, optional
+        Unknown and full by default. A known one is a matrix, an array with a matrix for each
+        row, or a function that takes a row of ``data`` and returns its matrix.
+    mean : callable, optional
+        For means that are not linear: ``mean(x, **parameters)`` returns one for each output,
+        written with ``pm.math``. ``x`` maps the names on the formulas' right sides to vectors.
+    prior : optional
+        Weakly informative and proper by default; or `GPrior`, `Normal`, `Flat` or `Jeffreys`.
+        With ``mean``, a mapping from each of its parameters to a prior.
+    missing : {"raise", "drop", "complete"}
+        What to do with rows that lack an input. ``"complete"`` also drops those that lack an
+        output. A row is dropped from all the equations.
+
+    Returns
+    -------
+    pymc.Model
+        With ``beta`` (labels ``output:term``) or the parameters of ``mean``, and ``covariance``
+        unless that is known.
+
+    Examples
+    --------
+    >>> firms = bm.datasets.load("grunfeld")
+    >>> formulas = [f"invest_{f} ~ value_{f} + capital_{f}" for f in ("ge", "wh")]
+    >>> fit = bm.fit(bm.multi_output(formulas, firms), seed=1)
+    >>> fit.method, bool(fit.bayes_factor("independence").value < 0.01)
+    ('gibbs', True)
+    """
+    system = read_system(formulas, data, missing)
+    noise, scales = _noise_and_scales(system, covariance, isinstance(prior, Flat | Jeffreys))
+    patterns = Patterns.of(system.matrix, system.values, system.equation)
+    if mean is None:
+        layout = lay_out(system, shared)
+        identification.require_coefficients(system, patterns, layout, isinstance(noise, KnownNoise))
+    elif shared is not None:
+        raise InputError("With mean, share a parameter by using it in several outputs' means.")
+    note = ""
+    if isinstance(noise, UnknownNoise):
+        note = identification.covariance_note(system, patterns, noise, mean is None)
+    if note:
+        warnings.warn(note, DataWarning, stacklevel=3)
+    if mean is not None:
+        return build(nonlinear_system(system, noise, note, mean, prior))
+    parts = note, patterns, layout, read_prior(prior, system, layout, scales)
+    if isinstance(noise, KnownNoise):
+        return build(KnownSystem(system, noise, *parts))
+    return build(SampledSystem(system, noise, *parts))
+
+
+def _noise_and_scales(system: System, given: Any, is_jeffreys: bool) -> tuple[Noise, np.ndarray]:
+    """Read the covariance, and find the scale of each output for the priors."""
+    values = system.values
+    scales = np.nanstd(values, axis=0)
+    if given is not None and not isinstance(given, str):
+        noise = KnownNoise(read_covariances(given, system), given if callable(given) else None)
+        typical = np.median(np.diagonal(noise.matrices, axis1=1, axis2=2), axis=0)
+        return noise, np.maximum(scales, np.sqrt(typical))
+    is_diagonal = choice(given or "full", "covariance", ("full", "diagonal")) == "diagonal"
+    if (constant := scales <= 1e-14 * np.nanmax(np.abs(values), axis=0)).any():
+        raise InputError(
+            f"The output {listing(np.array(system.outputs)[constant])} is constant in these rows, "
+            "so there is nothing to explain."
+        )
+    return UnknownNoise(len(scales), is_diagonal, scales[:0] if is_jeffreys else scales), scales

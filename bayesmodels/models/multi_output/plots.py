@@ -1,0 +1,81 @@
+"""A system's plots, with a panel for each output."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.inputs.options import interval_ends
+from bayesmodels.models.figures import COLOURS, GREY, new_figure, plain
+from bayesmodels.models.multi_output import prediction
+from bayesmodels.models.posterior import Draws
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from bayesmodels.models.multi_output.base import SystemFamily
+
+_MOST_ROWS = 500
+
+
+def _panels(family: "SystemFamily") -> tuple["Figure", list[Any]]:
+    outputs = family.system.outputs
+    columns = len(outputs) if len(outputs) <= 3 else 2 if len(outputs) == 4 else 3
+    rows = -(-len(outputs) // columns)
+    size = max(3.0 * columns, 5.5), 2.2 * rows + 0.8
+    figure, grid = new_figure(rows, columns, size=size, squeeze=False)
+    for axis in grid.flat[len(outputs) :]:
+        axis.remove()
+    for axis, output in zip(grid.flat, outputs, strict=False):
+        axis.set_title(plain(output, 30), fontsize="medium")
+    return figure, list(grid.flat[: len(outputs)])
+
+
+def plot_fitted(
+    family: "SystemFamily", draws: Draws, rng: np.random.Generator, prob: float = 0.95
+) -> "Figure":
+    """Draw each output row by row, with its mean and its prediction interval."""
+    (figure, axes), system = _panels(family), family.system
+    index = system.frame.index
+    is_ordered = pd.api.types.is_numeric_dtype(index) and index.is_monotonic_increasing
+    shown = slice(None, None, -(-len(index) // _MOST_ROWS))
+    x = (index.to_numpy() if is_ordered else np.arange(len(index)))[shown]
+    table = prediction.summarise(family, draws, None, interval_ends(prob), rng, shown)
+    for j, axis in enumerate(axes):
+        own = table.loc[system.outputs[j]]
+        axis.fill_between(x, own.lower, own.upper, alpha=0.25, lw=0, label=f"{100 * prob:g}% prediction")
+        axis.plot(x, own["mean"], color=COLOURS[0], label="mean")
+        axis.plot(x, system.values[shown, j], "o", color=COLOURS[1], ms=3, label="observed")
+        axis.locator_params(axis="x", nbins=4, integer=True)
+    figure.supxlabel(plain(index.name) if is_ordered and index.name else "row", fontsize="medium")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def plot_residuals(family: "SystemFamily", draws: Draws, rng: np.random.Generator) -> "Figure":
+    """Draw each output's standardised residuals against its fitted means."""
+    (figure, axes), system, fitted = _panels(family), family.system, family.fitted(draws)
+    covariances = family.noise.covariances(draws, system, system.frame).mean(axis=0)
+    residuals = (system.values - fitted) / np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))
+    for j, axis in enumerate(axes):
+        axis.axhline(0, color=GREY, lw=1)
+        axis.plot(fitted[:, j], residuals[:, j], "o", ms=3, alpha=min(1, 20 / len(fitted) ** 0.5))
+    figure.supxlabel("fitted mean", fontsize="medium")
+    figure.supylabel("residual / sd", fontsize="medium")
+    return figure
+
+
+def plot_correlation(
+    family: "SystemFamily", draws: Draws, rng: np.random.Generator, prob: float = 0.95
+) -> "Figure":
+    """Draw the correlations of the errors, the 45 strongest if there are more."""
+    table = prediction.correlations(family.system.outputs, draws["covariance"], prob)
+    table = table[table["mean"].abs().rank(ascending=False) <= 45].sort_values("mean")
+    figure, axis = new_figure(size=(7, 1.2 + 0.3 * len(table)))
+    places = np.arange(len(table))
+    axis.axvline(0, color=GREY, lw=1)
+    axis.hlines(places, table.lower, table.upper, color=COLOURS[0])
+    axis.plot(table["mean"], places, "o")
+    axis.set_yticks(places, [plain(" and ".join(pair)) for pair in table.index])
+    axis.set(xlim=(-1, 1), xlabel=f"correlation of the errors, with its {100 * prob:g}% interval")
+    return figure
