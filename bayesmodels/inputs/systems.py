@@ -55,7 +55,7 @@ class System:
     def rows(
         self, new_data: Any, terms: Sequence[Iterable[Term]]
     ) -> tuple[np.ndarray, pd.DataFrame]:
-        """Code new rows, which need the columns of each equation's ``terms``; or the fitted ones."""
+        """Code new rows, which need the columns of ``terms``; or return the fitted ones."""
         if new_data is None:
             return self.matrix, self.frame
         coded = [d.for_new_rows(new_data, t) for d, t in zip(self.designs, terms, strict=True)]
@@ -108,7 +108,9 @@ def _formulas(given: Any) -> list[str]:
             text if not isinstance(text, str) or "~" in text else f"`{output}` ~ {text}"
             for output, text in given.items()
         ]
-    formulas = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    formulas = (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    )
     if not 1 <= len(formulas) <= MOST_OUTPUTS:
         raise InputError(
             f"formulas must list 1 to {MOST_OUTPUTS} formulas, such as ['y1 ~ x', 'y2 ~ x + z'], "
@@ -126,7 +128,9 @@ def covariances_by_row(
         try:
             given = function(row)
         except (KeyError, AttributeError) as error:
-            raise InputError(f"covariance needs a column that row {label!r} lacks: {error}") from error
+            raise InputError(
+                f"covariance needs a column that row {label!r} lacks: {error}"
+            ) from error
         matrices.append(_matrices(given, outputs, (2,)))
     return _checked(np.array(matrices), frame.index)
 

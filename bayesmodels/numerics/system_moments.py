@@ -42,7 +42,7 @@ class Patterns:
         return cls(np.vstack(factors), ends, seen[firsts], counts.astype(float), equation)
 
     def blocks(self, offset: Array, basis: Array) -> list[Array]:
-        """Return each equation's [X y] in β, where the columns' coefficients are offset + basis β."""
+        """Return each equation's [X y] in β, where X has the coefficients offset + basis β."""
         blocks = []
         for j in range(self.observed.shape[1]):
             own = np.flatnonzero(self.equation == j)
@@ -59,7 +59,9 @@ class Patterns:
         return LeastSquares(found.factor, int(self.counts @ self.observed.sum(axis=1)), -log_volume)
 
     def reduced(self, offset: Array, basis: Array, anchors: Array) -> "Reduced":
-        return Reduced.of(self.blocks(offset, basis), self.ends, self.observed, self.counts, anchors)
+        return Reduced.of(
+            self.blocks(offset, basis), self.ends, self.observed, self.counts, anchors
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +75,13 @@ class Reduced:
 
     @classmethod
     def of(
-        cls, blocks: Sequence[Array], ends: Array, observed: Array, counts: Array, anchors: Array, known_units: Array | None = None
+        cls,
+        blocks: Sequence[Array],
+        ends: Array,
+        observed: Array,
+        counts: Array,
+        anchors: Array,
+        known_units: Array | None = None,
     ) -> "Reduced":
         """Take the ``anchors`` of each equation out of its other columns, and scale them all.
 
@@ -100,7 +108,9 @@ class Reduced:
         lengths = np.sqrt(np.bincount(owner, np.sum(table**2, axis=0), size + 1))
         lengths[-1], lengths[lengths == 0] = 1.0, 1.0
         grams = np.array([part.T @ part for part in np.split(table / lengths[owner], ends[:-1])])
-        moments = Moments(grams, equation.astype(np.uint64), owner.astype(np.uint64), observed, counts)
+        moments = Moments(
+            grams, equation.astype(np.uint64), owner.astype(np.uint64), observed, counts
+        )
         return cls(moments, -change[:-1, -1], (change / lengths)[:-1, :-1], units)
 
     @property
@@ -130,7 +140,9 @@ def whitened(
     """
     factor, log_volume = np.zeros((width, width)), 0.0
     for rows in row_blocks(len(seen), seen.shape[1] * max(width, seen.shape[1])):
-        weights, log = whitening(covariances[rows] if len(covariances) > 1 else covariances, seen[rows])
+        weights, log = whitening(
+            covariances[rows] if len(covariances) > 1 else covariances, seen[rows]
+        )
         block = weights @ np.where(seen[rows, :, None], table(rows), 0.0)
         factor = np.linalg.qr(np.vstack([factor, block.reshape(-1, width)]), mode="r")
         log_volume += log

@@ -218,7 +218,9 @@ class SystemFamily(Family):
 
         fitted = self.fitted(draws)
         checks = adequacy_checks(self._equations(), fitted, refit, with_tests=is_linear)
-        return checks + classical.noise_checks(self.noise, system.values - fitted, len(self.coefficients))
+        return checks + classical.noise_checks(
+            self.noise, system.values - fitted, len(self.coefficients)
+        )
 
     @property
     def plot_kinds(self) -> Sequence[str]:

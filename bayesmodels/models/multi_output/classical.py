@@ -52,7 +52,9 @@ def estimates(
         rest = [_covariance_table(family, covariance, labels[size:], levels)]
     spread = invert_triangular(squares.root)
     se = np.linalg.norm(spread, axis=1)
-    table = pd.concat([frequentist.estimate_table(labels[:size], estimate, se, np.inf, levels), *rest])
+    table = pd.concat(
+        [frequentist.estimate_table(labels[:size], estimate, se, np.inf, levels), *rest]
+    )
     test = None if null is None else _wald(null, estimate, spread)
     return Estimates(name, table, float(log_likelihood), test, _details(family, estimate))
 
@@ -81,7 +83,10 @@ def _iterate(
             )
         last, (estimate, squares) = estimate, family.solve(covariance[None])
         rounding = 1e-13 * np.linalg.norm(squares.root * estimate)
-        if rounds == 1 or np.linalg.norm(squares.root @ (estimate - last)) < family.precision + rounding:
+        if (
+            rounds == 1
+            or np.linalg.norm(squares.root @ (estimate - last)) < family.precision + rounding
+        ):
             return estimate, squares
     raise InputError(f"Iterated SUR did not settle in {rounds} rounds. Use method='two-step'.")
 
@@ -128,7 +133,9 @@ def breusch_pagan(residuals: Array) -> Test:
     pairs = np.triu(squares * squares.T > 0, 1)
     if not pairs.any():
         raise InputError("A test of independence needs two outputs that are observed together.")
-    statistic = float(np.sum((rows * (filled.T @ filled) ** 2)[pairs] / (squares * squares.T)[pairs]))
+    statistic = float(
+        np.sum((rows * (filled.T @ filled) ** 2)[pairs] / (squares * squares.T)[pairs])
+    )
     df = int(pairs.sum())
     return Test("Breusch-Pagan test", float(special.chdtrc(df, statistic)), statistic, (df,))
 

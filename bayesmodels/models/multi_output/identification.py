@@ -20,11 +20,15 @@ def _squares(table: Array, rows: int) -> LeastSquares:
     return LeastSquares(np.linalg.qr(square, mode="r"), rows)
 
 
-def require_coefficients(system: System, patterns: Patterns, layout: Layout, is_known: bool) -> None:
+def require_coefficients(
+    system: System, patterns: Patterns, layout: Layout, is_known: bool
+) -> None:
     """Refuse coefficients that the rows cannot tell apart, and outputs that they fit exactly."""
     blocks, labels = patterns.blocks(layout.offset, layout.basis), np.array(layout.labels)
     is_tied = layout.basis.sum(axis=0) > 1
-    for j, (block, rows) in enumerate(zip(blocks, patterns.counts @ patterns.observed, strict=True)):
+    for j, (block, rows) in enumerate(
+        zip(blocks, patterns.counts @ patterns.observed, strict=True)
+    ):
         used = layout.basis[system.equation == j].any(axis=0)
         own, output = np.flatnonzero(used & ~is_tied), system.outputs[j]
         if rows < len(own):
@@ -34,9 +38,15 @@ def require_coefficients(system: System, patterns: Patterns, layout: Layout, is_
             )
         squares = _squares(block[:, np.append(own, -1)], int(rows))
         if len(own):
-            require_independent(squares, labels[own].tolist(), labels[own[0]] == f"{output}:Intercept")
+            require_independent(
+                squares, labels[own].tolist(), labels[own[0]] == f"{output}:Intercept"
+            )
         left, rank = _residuals(block[:, :-1][:, used], block[:, -1:])
-        if not is_known and rank < rows and np.linalg.norm(left) <= 1e-13 * np.linalg.norm(block[:, -1]):
+        if (
+            not is_known
+            and rank < rows
+            and np.linalg.norm(left) <= 1e-13 * np.linalg.norm(block[:, -1])
+        ):
             raise InputError(
                 f"The formula fits {output!r} perfectly (R² = 1), which leaves nothing to "
                 "estimate its variance from. Is the output computed from the inputs?"
@@ -44,7 +54,10 @@ def require_coefficients(system: System, patterns: Patterns, layout: Layout, is_
     if is_tied.any():
         stacked = _squares(np.vstack(blocks), len(labels) + 1)
         require_independent(stacked, layout.labels, False)
-    if not is_known and len(patterns.counts) * (layout.basis.sum() + len(blocks)) ** 2 > _MOST_VALUES:
+    if (
+        not is_known
+        and len(patterns.counts) * (layout.basis.sum() + len(blocks)) ** 2 > _MOST_VALUES
+    ):
         raise InputError(
             f"The outputs are missing in {len(patterns.counts):,} different patterns, too many "
             f"for {len(labels):,} coefficients. Use fewer terms, or missing='complete'."
@@ -53,12 +66,16 @@ def require_coefficients(system: System, patterns: Patterns, layout: Layout, is_
 
 def _residuals(design: Array, values: Array) -> tuple[Array, int]:
     """Take columns, which may repeat each other, out of others; also return their rank."""
-    u, sizes, _ = np.linalg.svd(design / (np.linalg.norm(design, axis=0) + 1e-300), full_matrices=False)
+    u, sizes, _ = np.linalg.svd(
+        design / (np.linalg.norm(design, axis=0) + 1e-300), full_matrices=False
+    )
     u = u[:, sizes > 1e-12]
     return values - u @ (u.T @ values), u.shape[1]
 
 
-def covariance_note(system: System, patterns: Patterns, noise: UnknownNoise, is_linear: bool) -> str:
+def covariance_note(
+    system: System, patterns: Patterns, noise: UnknownNoise, is_linear: bool
+) -> str:
     """Refuse a singular system, and say if only the prior determines the covariance."""
     size, seen = noise.outputs, ~np.isnan(system.values)
     widths = np.bincount(system.equation) if is_linear else np.ones(size)
@@ -66,7 +83,7 @@ def covariance_note(system: System, patterns: Patterns, noise: UnknownNoise, is_
     is_loose = is_short
     if noise.block > 1:
         together = seen.T.astype(float) @ seen
-        is_short |= seen.any(axis=1).sum() - widths.max() < size or together.min() < 2
+        is_short |= bool(patterns.counts.sum() - widths.max() < size or together.min() < 2)
         is_loose |= not _is_regular(system, patterns, is_linear)
     if is_loose and not len(noise.scales):
         raise InputError(

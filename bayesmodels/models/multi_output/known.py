@@ -73,7 +73,9 @@ class KnownSubmodels(SystemSubmodels):
         reduced = Reduced.of([squares.factor], ends, seen, counts, anchors, np.ones(1))
         return reduced, squares.log_weight / 2
 
-    def average(self, masks: Array, probabilities: Array, settings: Settings) -> "NormalMixture | None":
+    def average(
+        self, masks: Array, probabilities: Array, settings: Settings
+    ) -> "NormalMixture | None":
         present, updated = self.present(masks)[:, :-1], self.full.updated
         if present.size * updated.size > _MOST_VALUES:
             return None
@@ -123,7 +125,9 @@ class NormalMixture(ExactPosterior):
         models = rng.choice(len(self.weights), size, p=self.weights)
         beta = rng.standard_normal((size, self.means.shape[1]))
         for model in np.unique(models):
-            beta[models == model] = self.means[model] + beta[models == model] @ self.spreads[model].T
+            beta[models == model] = (
+                self.means[model] + beta[models == model] @ self.spreads[model].T
+            )
         return {"beta": beta}
 
     def predict(self, new_data: Any, levels: np.ndarray, with_noise: bool) -> pd.DataFrame:
@@ -140,5 +144,7 @@ class NormalMixture(ExactPosterior):
             mixture = self.weights, loc, np.sqrt(variances + noise[rows].reshape(-1, 1)), np.inf
             mean, variance = student_moments(*mixture)
             ends = [student_quantile(*mixture, level) for level in levels]
-            table[rows] = np.stack([mean, np.sqrt(variance), *ends], axis=-1).reshape(-1, noise.shape[1], 4)
+            table[rows] = np.stack([mean, np.sqrt(variance), *ends], axis=-1).reshape(
+                -1, noise.shape[1], 4
+            )
         return by_output(table, system.outputs, frame.index)

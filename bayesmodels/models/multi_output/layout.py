@@ -42,7 +42,9 @@ class Layout:
             for term in self.terms
             if places.keys() >= set(term.columns)
         )
-        aliases = {name: [places[j] for j in old if j in places] for name, old in self.aliases.items()}
+        aliases = {
+            name: [places[j] for j in old if j in places] for name, old in self.aliases.items()
+        }
         return Layout(
             tuple(self.labels[j] for j in free),
             tuple(terms),
@@ -60,7 +62,10 @@ def lay_out(system: System, shared: Any) -> Layout:
         for term in (*[INTERCEPT] * design.has_intercept, *design.terms)
     ]
     groups, outputs = _groups(system, places, shared), system.outputs
-    names = {(j, t): f"shared:{groups[j, t]}" if (j, t) in groups else f"{outputs[j]}:{t.name}" for j, t in places}
+    names = {
+        (j, t): f"shared:{groups[j, t]}" if (j, t) in groups else f"{outputs[j]}:{t.name}"
+        for j, t in places
+    }
     # Heredity goes by factors, so a tied main effect is one factor in all its equations.
     mains = {(j, *t.factors): names[j, t] for j, t in places if len(t.factors) == 1}
     labels: list[str] = []
@@ -82,12 +87,18 @@ def lay_out(system: System, shared: Any) -> Layout:
             for alias in short, f"{outputs[j]}:{short}", f"beta[{outputs[j]}:{short}]":
                 aliases.setdefault(alias, {}).update(dict.fromkeys(positions))
     if len(set(labels)) < len(labels):
-        raise InputError("Two coefficients would have one label. Rename an output or a shared group.")
+        raise InputError(
+            "Two coefficients would have one label. Rename an output or a shared group."
+        )
     found: dict[str, Sequence[int]] = {name: list(positions) for name, positions in aliases.items()}
     found |= {name: terms[f"shared:{name}"].columns for name in groups.values()}
-    found |= {label: [j] for j, label in enumerate(labels)} | {n: t.columns for n, t in terms.items()}
+    found |= {label: [j] for j, label in enumerate(labels)} | {
+        n: t.columns for n, t in terms.items()
+    }
     selectable = tuple(term for term in terms.values() if term.factors)
-    return Layout(tuple(labels), selectable, found, np.zeros(len(owners)), np.eye(len(labels))[owners])
+    return Layout(
+        tuple(labels), selectable, found, np.zeros(len(owners)), np.eye(len(labels))[owners]
+    )
 
 
 def _groups(system: System, places: Sequence[Place], shared: Any) -> dict[Place, str]:
@@ -97,7 +108,9 @@ def _groups(system: System, places: Sequence[Place], shared: Any) -> dict[Place,
     if not isinstance(shared, Iterable):
         raise InputError(f"shared must list terms, or map names to lists of them, not {shared!r}.")
     if not isinstance(shared, Mapping):
-        shared = {name: [name] for name in map(str, [shared] if isinstance(shared, str) else shared)}
+        shared = {
+            name: [name] for name in map(str, [shared] if isinstance(shared, str) else shared)
+        }
     known: dict[str, list[Place]] = {}
     for j, term in places:
         for name in term.name, f"{system.outputs[j]}:{term.name}":

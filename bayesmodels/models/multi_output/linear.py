@@ -84,13 +84,19 @@ class LinearSystem(SystemFamily):
         return f"multi-output regression{sharing}", self.prior.label
 
     def means(self, coefficients: Array, matrix: Array) -> Array:
-        values, equation = self.layout.offset + coefficients @ self.layout.basis.T, self.system.equation
+        values, equation = (
+            self.layout.offset + coefficients @ self.layout.basis.T,
+            self.system.equation,
+        )
         own = (equation == j for j in range(len(self.system.designs)))
         return np.stack([values[:, columns] @ matrix[:, columns].T for columns in own], axis=-1)
 
     def loadings(self, matrix: Array) -> Array:
         """Return the means' weights on (β, 1), in the shape (rows, outputs, weights)."""
-        mapping, equation = np.column_stack([self.layout.basis, self.layout.offset]), self.system.equation
+        mapping, equation = (
+            np.column_stack([self.layout.basis, self.layout.offset]),
+            self.system.equation,
+        )
         own = (equation == j for j in range(len(self.system.designs)))
         return np.stack([matrix[:, columns] @ mapping[columns] for columns in own], axis=1)
 
@@ -137,13 +143,19 @@ class LinearSystem(SystemFamily):
             transform = Whitened(centre, spread)
             beta = LinearNormal("beta", *arguments, dims="term", default_transform=transform)
             values = values + pt.dot(beta, setting(layout.basis.T))
-        names = [f"{o}:{c}" for o, d in zip(system.outputs, system.designs, strict=True) for c in d.columns]
+        names = [
+            f"{o}:{c}"
+            for o, d in zip(system.outputs, system.designs, strict=True)
+            for c in d.columns
+        ]
         model.add_coord("column", names)
         members = setting(system.equation[:, None] == np.arange(len(system.designs)))
         return pt.dot(data(model, "X", system.matrix, ("row", "column")), values[:, None] * members)
 
     def _substituted(self, offset: Array, basis: Array, free: Array) -> Self:
-        layout, prior = (part.substituted(offset, basis, free) for part in (self.layout, self.prior))
+        layout, prior = (
+            part.substituted(offset, basis, free) for part in (self.layout, self.prior)
+        )
         return replace(self, layout=layout, prior=prior)  # type: ignore[arg-type]
 
     def restrict(self, equalities: Region) -> Self:

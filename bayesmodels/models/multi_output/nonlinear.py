@@ -65,7 +65,9 @@ class NonlinearSystem(SystemFamily):
         """Call the user's function, and put the means that it returns side by side."""
         system, values = self.system, {}
         for name, offset, weights in zip(self.names, self.offset, self.basis, strict=True):
-            parts = [v if w == 1 else setting(w) * v for w, v in zip(weights, free, strict=True) if w]
+            parts = [
+                v if w == 1 else setting(w) * v for w, v in zip(weights, free, strict=True) if w
+            ]
             values[name] = pt.add(*parts, *[setting(offset)] * bool(offset or not parts), 0.0)
         columns = [column for design in system.designs for column in design.columns]
         inputs = {column: matrix[:, j] for j, column in enumerate(columns) if column != "Intercept"}
@@ -78,7 +80,11 @@ class NonlinearSystem(SystemFamily):
         if isinstance(means, Mapping) and set(means) == set(system.outputs):
             means = [means[output] for output in system.outputs]
         parts = list(means) if isinstance(means, list | tuple) else [means]
-        if isinstance(means, Mapping) or len(parts) != len(system.outputs) or any(pt.as_tensor(p).ndim > 1 for p in parts):
+        if (
+            isinstance(means, Mapping)
+            or len(parts) != len(system.outputs)
+            or any(pt.as_tensor(p).ndim > 1 for p in parts)
+        ):
             raise InputError(
                 f"mean must return a vector for each of {listing(system.outputs)}: a list in "
                 "that order, or a mapping by name."
@@ -88,7 +94,9 @@ class NonlinearSystem(SystemFamily):
     @cached_property
     def _evaluate(self) -> Callable[..., list[Array]]:
         free, batches, matrix = [pt.dscalar() for _ in self.priors], pt.dmatrix(), pt.dmatrix()
-        means = vectorize_graph(self._graph(free, matrix), {v: batches[:, i] for i, v in enumerate(free)})
+        means = vectorize_graph(
+            self._graph(free, matrix), {v: batches[:, i] for i, v in enumerate(free)}
+        )
         return interpret([batches, matrix], [means])
 
     def means(self, coefficients: Array, matrix: Array) -> Array:
@@ -108,7 +116,9 @@ class NonlinearSystem(SystemFamily):
         found = [prior.distribution.quantile(levels) for prior in self.priors.values()]
         return np.reshape(found, (len(found), len(levels)))
 
-    def _descend(self, start: Array, covariances: Array, held: Array | None) -> tuple[Array, LeastSquares]:
+    def _descend(
+        self, start: Array, covariances: Array, held: Array | None
+    ) -> tuple[Array, LeastSquares]:
         """Minimise Σ e′D⁻¹e within the priors' supports; ``held`` also brings in their widths."""
         seen = ~np.isnan(self.system.values) & (True if held is None else ~held[:, None])
         weights, log_volume = whitening(covariances, seen)
@@ -125,7 +135,9 @@ class NonlinearSystem(SystemFamily):
             bounds = np.transpose([prior.support for prior in self.priors.values()])
             options = {"ftol": 1e-14, "xtol": 1e-14, "gtol": None, "max_nfev": 200}
             with np.errstate(all="ignore"):
-                found = optimize.least_squares(residuals, start, "3-point", bounds, x_scale=width, **options)
+                found = optimize.least_squares(
+                    residuals, start, "3-point", bounds, x_scale=width, **options
+                )
             start, slopes, left = found.x, found.jac, found.fun
         factor = np.linalg.qr(np.column_stack([slopes, left]), mode="r")
         return start, LeastSquares(factor, int(seen.sum()), -log_volume)
@@ -134,7 +146,9 @@ class NonlinearSystem(SystemFamily):
     def _mode(self) -> tuple[Array, Array, Array]:
         """The best of several descents: θ, its standard errors, and the covariance."""
         nothing, noise = np.zeros(len(self.system.frame), dtype=bool), self.noise
-        covariances = noise.matrices if isinstance(noise, KnownNoise) else np.diag(noise.scales**2)[None]
+        covariances = (
+            noise.matrices if isinstance(noise, KnownNoise) else np.diag(noise.scales**2)[None]
+        )
         starts = np.random.default_rng(0).permuted(self._quantiles, axis=1).T[:_STARTS]
         valid = [s for s in starts if np.isfinite(self.means(s[None], self.system.matrix)).all()]
         middle = self._quantiles[:, _STARTS]
@@ -152,7 +166,10 @@ class NonlinearSystem(SystemFamily):
 
     def solve(self, covariances: Array, held: Array | None = None) -> tuple[Array, LeastSquares]:
         point, squares = self._descend(self._mode[0], covariances, held)
-        if held is None and (np.abs(np.diag(squares.root)) <= 1e-7 * np.linalg.norm(squares.root, axis=0)).any():
+        if (
+            held is None
+            and (np.abs(np.diag(squares.root)) <= 1e-7 * np.linalg.norm(squares.root, axis=0)).any()
+        ):
             raise InputError("The data do not determine every parameter of mean. Use bm.fit.")
         return point, squares
 
@@ -192,7 +209,9 @@ class NonlinearSampledSystem(NonlinearSystem, EstimatesCovariance):
     noise: UnknownNoise
 
 
-def nonlinear_system(system: System, noise: Noise, note: str, function: Any, prior: Any) -> NonlinearSystem:
+def nonlinear_system(
+    system: System, noise: Noise, note: str, function: Any, prior: Any
+) -> NonlinearSystem:
     """Check a function of the means against the priors of its parameters."""
     if not callable(function) or not isinstance(prior, Mapping) or not prior:
         raise InputError(

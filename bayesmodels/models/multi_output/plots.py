@@ -43,12 +43,16 @@ def plot_fitted(
     table = prediction.summarise(family, draws, None, interval_ends(prob), rng, shown)
     for j, axis in enumerate(axes):
         own = table.loc[system.outputs[j]]
-        axis.fill_between(x, own.lower, own.upper, alpha=0.25, lw=0, label=f"{100 * prob:g}% prediction")
+        axis.fill_between(
+            x, own.lower, own.upper, alpha=0.25, lw=0, label=f"{100 * prob:g}% prediction"
+        )
         axis.plot(x, own["mean"], color=COLOURS[0], label="mean")
         axis.plot(x, system.values[shown, j], "o", color=COLOURS[1], ms=3, label="observed")
         axis.locator_params(axis="x", nbins=4, integer=True)
     figure.supxlabel(plain(index.name) if is_ordered and index.name else "row", fontsize="medium")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
+    )
     return figure
 
 

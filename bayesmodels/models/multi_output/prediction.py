@@ -38,7 +38,12 @@ def _summary(means: Array, variances: Array | float, values: Array, levels: Arra
 
 
 def summarise(
-    family: "SystemFamily", draws: Draws, new_data: Any, levels: Array, rng: np.random.Generator | None, part: slice = slice(None)
+    family: "SystemFamily",
+    draws: Draws,
+    new_data: Any,
+    levels: Array,
+    rng: np.random.Generator | None,
+    part: slice = slice(None),
 ) -> pd.DataFrame:
     """Summarise each new output or, if ``rng`` is None, its mean, in a ``part`` of the rows."""
     system, coefficients = family.system, family.values_of(draws)
@@ -57,7 +62,9 @@ def summarise(
     return by_output(table, system.outputs, index)
 
 
-def _draw(family: "SystemFamily", draws: Draws, new_data: Any, rng: np.random.Generator) -> tuple[Array, pd.Index]:
+def _draw(
+    family: "SystemFamily", draws: Draws, new_data: Any, rng: np.random.Generator
+) -> tuple[Array, pd.Index]:
     system, coefficients = family.system, family.values_of(draws)
     matrix, frame = system.rows(new_data, family.design_terms)
     if len(coefficients) * len(frame) * len(system.outputs) > max(_MOST_VALUES, system.values.size):
@@ -99,7 +106,10 @@ def impute(family: "SystemFamily", draws: Draws, prob: float, seed: Seed) -> pd.
         alike = np.flatnonzero((gaps == lost).all(axis=1))
         for part in row_blocks(len(alike), len(coefficients) * len(lost)):
             rows = alike[part]
-            covariance, means = _at(covariances, rows), family.means(coefficients, system.matrix[rows])
+            covariance, means = (
+                _at(covariances, rows),
+                family.means(coefficients, system.matrix[rows]),
+            )
             across = covariance[..., ~lost, :][..., lost]
             slopes = np.linalg.solve(covariance[..., ~lost, :][..., ~lost], across)
             given = means[..., lost] + np.vecmat((system.values[rows] - means)[..., ~lost], slopes)

@@ -57,7 +57,9 @@ class SystemPrior:
         """Set β = offset + basis · β[free]."""
         if self.is_independent:
             rows = self.rows[np.ix_(free, np.append(free, -1))]
-            return replace(self, rows=rows, is_level=self.is_level[free], is_flat=self.is_flat[free])
+            return replace(
+                self, rows=rows, is_level=self.is_level[free], is_flat=self.is_flat[free]
+            )
         design = self.rows[:, :-1]
         rows = np.column_stack([design @ basis, self.rows[:, -1] - design @ offset])
         return replace(self, rows=rows, is_flat=self.is_flat[free])
@@ -68,9 +70,7 @@ class SystemPrior:
         return replace(self, rows=rows, label=label)
 
 
-def read_prior(
-    prior: Any, system: System, layout: Layout, scales: Array
-) -> SystemPrior:
+def read_prior(prior: Any, system: System, layout: Layout, scales: Array) -> SystemPrior:
     """Interpret a user's prior. ``scales`` are the standard deviations of the outputs."""
     size = len(layout.labels)
     nothing = np.zeros(size, dtype=bool)
@@ -98,14 +98,16 @@ def _g_prior(
     X′X splits into a row for the mean of the columns and a triangle for the centred ones. By
     default that first row centres the output's level on its observed mean.
     """
-    mean = by_column(prior and prior.mean or 0.0, layout.labels, "GPrior's mean", default=0.0)
+    mean = by_column(
+        (prior.mean or 0.0) if prior else 0.0, layout.labels, "GPrior's mean", default=0.0
+    )
     parts, is_level, is_flat = [], [], np.zeros(len(mean), dtype=bool)
     for j, design in enumerate(system.designs):
         seen, basis = design.response.notna().to_numpy(), layout.basis[system.equation == j]
         matrix = design.matrix if seen.all() else design.matrix[seen]
         count, centre = len(matrix), matrix.mean(axis=0)
         centred = linalg.qr(matrix - centre, overwrite_a=True, mode="raw", check_finite=False)[1]
-        width = scales[j] * np.sqrt(prior and prior.g or count)
+        width = scales[j] * np.sqrt((prior.g or count) if prior else count)
         rows = np.vstack([np.sqrt(count) * centre, centred]) @ basis / width
         part = np.column_stack([rows, rows @ mean])
         if prior is None:
@@ -115,5 +117,7 @@ def _g_prior(
         parts.append(part)
         is_level += [prior is None, *[False] * len(centred)]
     sds = ", ".join(f"{scale:.4g}" for scale in scales)
-    label = "unit-information normal, centred on the outputs' means" if prior is None else repr(prior)
+    label = (
+        "unit-information normal, centred on the outputs' means" if prior is None else repr(prior)
+    )
     return SystemPrior(np.vstack(parts), np.array(is_level), is_flat, f"{label}, for the sd {sds}")

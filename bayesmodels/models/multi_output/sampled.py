@@ -55,7 +55,9 @@ class SampledSystem(LinearSystem, EstimatesCovariance):
     def pilot(self) -> Array:
         return self._mode * np.outer(self.reduced.units, self.reduced.units)
 
-    def _run(self, states: Array, draws: int, thin: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def _run(
+        self, states: Array, draws: int, thin: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
         """Advance each chain, in calls short enough to be interrupted."""
         coefficients = np.empty((len(states), draws, len(self.coefficients)))
         covariances = np.empty((len(states), draws, *states.shape[1:]))
@@ -66,7 +68,9 @@ class SampledSystem(LinearSystem, EstimatesCovariance):
             sweep(*self._problem, *arguments, coefficients[part], covariances[part])
         return coefficients, covariances
 
-    def _chains(self, chains: int, draws: int, rng: np.random.Generator) -> tuple[Array, Array, list[str]]:
+    def _chains(
+        self, chains: int, draws: int, rng: np.random.Generator
+    ) -> tuple[Array, Array, list[str]]:
         """Start the chains apart, and thin them more until they pass their checks."""
         stretch = np.exp(rng.normal(0, 0.5, (chains, self.noise.outputs)))
         states = self._mode * stretch[:, None] * stretch[..., None]
@@ -134,5 +138,7 @@ class SampledSubmodels(SystemSubmodels):
     """See `SystemSubmodels`."""
 
     def _reduce(self, anchors: Array) -> tuple[Reduced, float]:
-        reduced = self.full.patterns.reduced(self.full.layout.offset, self.full.layout.basis, anchors)
+        reduced = self.full.patterns.reduced(
+            self.full.layout.offset, self.full.layout.basis, anchors
+        )
         return reduced, -reduced.log_units

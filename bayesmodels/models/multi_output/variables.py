@@ -172,7 +172,9 @@ class WhitenedCovariance(Reparametrised):
 
     def forward(self, value: Tensor, *inputs: Any) -> Tensor:
         triangle = pt.dot(UpperRoot()(value), self.inverse)
-        logged = pt.switch(self.identity, pt.log(triangle * self.identity + 1 - self.identity), triangle)
+        logged = pt.switch(
+            self.identity, pt.log(triangle * self.identity + 1 - self.identity), triangle
+        )
         return pt.dot(self.place, logged.ravel()) / (self.place**2).sum(axis=1)
 
     def backward(self, value: Tensor, *inputs: Any) -> Tensor:
