@@ -113,7 +113,7 @@ def condition(
             for b in range(len(owner)):
                 target[owner[b]] += weights[equation[b]] * products[b]
     log_curvature = factorise(form, size)
-    return -(deviance + form[size, size]) / 2, log_curvature
+    return -(deviance + max(form[size, size], 0.0)) / 2, log_curvature
 
 
 @kernel
@@ -173,3 +173,13 @@ def log_marginals(moments: Moments, prior: Array, covariances: Array) -> Array:
         log = peak + (volume - log_curvature) / 2
         logs[i] = log if log < np.inf else -np.inf
     return logs
+
+
+@kernel
+def invert_each(covariances: Array) -> tuple[Array, Array]:
+    """Return the inverses and the log determinants of positive definite matrices."""
+    inverses, logs = np.empty(covariances.shape), np.empty(len(covariances))
+    work, everything = np.empty(covariances.shape[1:]), np.ones(covariances.shape[1], np.bool_)
+    for i in range(len(logs)):
+        logs[i] = invert_observed(covariances[i], everything, work, inverses[i])
+    return inverses, logs

@@ -18,7 +18,7 @@ from bayesmodels.numerics.system_algebra import (
 )
 
 KNOWN, DIAGONAL, FULL = range(3)
-_MOST_ROUNDS = 5000
+_MOST_ROUNDS = 50_000
 
 
 @kernel

@@ -6,6 +6,7 @@ with a standard normal (warp III of Meng and Schilling, 2002). The other half, a
 normal, meet in the optimal bridge of Meng and Wong (1996).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,18 +51,24 @@ def bridge(target: Target, draws: np.ndarray, rng: np.random.Generator, error: f
         return both + np.vecdot(xi, xi) / 2 + log_constant
 
     posterior = log_ratios(np.linalg.solve(root.T, (held - centre).T).T).reshape(chains, -1)
+    return span(posterior, lambda count: log_ratios(rng.standard_normal((count, size))), error)
+
+
+def span(posterior: np.ndarray, propose: Callable[[int], np.ndarray], error: float) -> Bridge:
+    """Bridge to any proposal, from the log of density over proposal at draws of each.
+
+    ``posterior`` has the shape (chains, draws). ``propose`` makes so many new draws.
+    """
     if not np.isfinite(posterior).all():
         return Bridge(Estimate(0.0, np.inf), False)
-    normal = log_ratios(rng.standard_normal((min(len(held), BLOCK), size)))
+    normal = propose(min(posterior.size, BLOCK))
     while True:
         log, (from_posterior, from_normal) = solve_bridge(posterior, normal, 0.0)
         is_enough = from_posterior + from_normal <= error**2 or from_normal < from_posterior / 4
         if is_enough or len(normal) >= _MOST_PROPOSALS:
             break
         blocks = range(0, len(normal), BLOCK)
-        normal = np.concatenate(
-            [normal, *(log_ratios(rng.standard_normal((BLOCK, size))) for _ in blocks)]
-        )
+        normal = np.concatenate([normal, *(propose(BLOCK) for _ in blocks)])
     # Every bridge gives the same integral, but only if the draws are from this density.
     (low, low_variance), (high, high_variance) = (
         solve_bridge(posterior, normal, s) for s in (-2.0, 2.0)

@@ -246,3 +246,12 @@ def test_plots_have_a_panel_for_each_output(gappy, kind):
     figure.canvas.draw()
     assert len(figure.axes) == (1 if kind == "correlation" else 3)
     pyplot.close(figure)
+
+
+def test_the_verbs_serve_a_system(gappy, tmp_path):
+    fit = bm.fit(bm.multi_output(FORMULAS, gappy, shared="x"), seed=1)
+    fit.save(tmp_path / "fit.nc")
+    assert bm.load(tmp_path / "fit.nc").impute().equals(fit.impute())
+    assert "R² by trace" in fit.check().index
+    assert bm.simulate(fit.model, seed=1).isna().equals(gappy.isna())
+    assert np.isfinite(fit.sequential("independence", steps=1).table.log_bf.iloc[-1])

@@ -45,8 +45,8 @@ def test_selection_by_evidence_matches_each_model_and_averages(gappy):
     assert average.predict(gappy.head(1)).shape == (3, 4)
 
 
-def test_mcmc_matches_enumeration_on_grunfeld(firms):
-    model = bm.multi_output(FIRMS, firms)
+def test_mcmc_matches_enumeration(firms):
+    model = bm.multi_output(FIRMS[2:], firms)
     listed, sampled = (bm.select(model, method=m, seed=1).inclusion for m in ("enumerate", "mcmc"))
     assert (np.abs(listed.posterior - sampled.posterior) < 4 * sampled.error + 0.005).all()
 

@@ -10,6 +10,7 @@ from xarray import DataArray
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.options import Seed, interval_ends, seed_value
 from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws
+from bayesmodels.models.responses import with_response
 from bayesmodels.numerics.system_algebra import Array
 from bayesmodels.numerics.system_moments import row_blocks
 
@@ -86,14 +87,17 @@ def joint_draws(family: "SystemFamily", draws: Draws, new_data: Any, seed: Seed)
 def replicate(
     family: "SystemFamily", values: Mapping[str, Array], rng: np.random.Generator
 ) -> pd.DataFrame:
-    """Put new outputs, with the same gaps, in the table. A transformed one gets its own column."""
+    """Put new outputs, with the same gaps, in the table."""
     system = family.system
     draws = {name: np.asarray(value, dtype=float)[None] for name, value in values.items()}
     try:
         outputs = np.where(np.isnan(system.values), np.nan, _draw(family, draws, None, rng)[0][0])
     except np.linalg.LinAlgError:
         raise InputError("covariance must be a positive definite matrix.") from None
-    return system.frame.assign(**dict(zip(system.outputs, outputs.T, strict=True)))
+    frame = system.frame
+    for name, column in zip(system.outputs, outputs.T, strict=True):
+        frame = with_response(frame, name, column)
+    return frame
 
 
 def impute(family: "SystemFamily", draws: Draws, prob: float, seed: Seed) -> pd.DataFrame:

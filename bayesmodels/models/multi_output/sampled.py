@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pymc as pm
@@ -16,16 +16,17 @@ from bayesmodels.models.posterior import Draws
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.system_algebra import Array, log_marginals
 from bayesmodels.numerics.system_gibbs import sweep
-from bayesmodels.numerics.system_moments import Reduced
-from bayesmodels.numerics.system_prior import PrecisionChart, log_invariant_prior
+from bayesmodels.numerics.system_moments import Reduced, row_blocks
+from bayesmodels.numerics.system_prior import log_invariant_prior
 from bayesmodels.numerics.system_subsets import fit_subsets
-from bayesmodels.sampling.bridge import bridge
+from bayesmodels.numerics.system_wishart import FittedWishart
+from bayesmodels.sampling.bridge import bridge, span
 from bayesmodels.sampling.chains import Settings
 from bayesmodels.sampling.diagnostics import convergence_problems
 from bayesmodels.sampling.progress import track
 
 _WARM_UP, _THINNINGS, _CALL_WORK = 100, (1, 4, 16, 64), 10**8
-_AIM, _MOST_VALUES = 0.01, 2**23
+_AIM, _MOST_VALUES, _MOST_WORK, _LARGEST_GENERAL = 0.01, 2**22, 10**10, 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +86,17 @@ class SampledSystem(LinearSystem, EstimatesCovariance):
                 break
         return coefficients, covariances, problems
 
+    @property
+    def _is_small(self) -> bool:
+        """Whether the general samplers can take over where nearly all of an output is missing."""
+        return len(self.parameters) <= _LARGEST_GENERAL
+
     def own_draws(self, model: pm.Model, method: str, settings: Settings) -> Sampled | None:
         if method not in ("auto", "gibbs"):
             return None
         u, covariances, problems = self._chains(settings.chains, settings.draws, settings.rng(1))
+        if problems and method == "auto" and settings.draws >= 8 and self._is_small:
+            return None
         reduced, total = self.reduced, settings.chains * settings.draws
         covariances *= np.outer(reduced.units, reduced.units)
         draws = {"covariance": covariances.reshape(total, *self._mode.shape)}
@@ -98,36 +106,56 @@ class SampledSystem(LinearSystem, EstimatesCovariance):
             draws = {"beta": beta} | draws
         return Sampled("gibbs", draws, problems)
 
+    def _log_target(self, chart: FittedWishart, points: Array) -> Array:
+        """Return log prior × likelihood on the chart, with the coefficients integrated out."""
+        (moments, prior, scales), logs = self._problem, np.empty(len(points))
+        for part in row_blocks(len(points), self.reduced.work // 100):
+            covariances, log_volumes = chart.covariances(points[part])
+            own = log_marginals(moments, prior, covariances)
+            valid = own > -np.inf
+            own[valid] += log_invariant_prior(covariances[valid], scales, self.noise.block)
+            logs[part] = own + log_volumes
+        return logs
+
+    def _bridge(self, covariances: Array, rng: np.random.Generator) -> Estimate:
+        """Bridge to a Wishart fitted to half the draws or, if that is poor, to a warped normal."""
+        chains, half = len(covariances), covariances.shape[1] // 2
+        fitting = covariances[:, :half].reshape(-1, *self._mode.shape)
+        chart = FittedWishart(fitting, self.noise.is_diagonal)
+        target = partial(self._log_target, chart)
+
+        def log_ratios(points: Array) -> Array:
+            return target(points) - chart.log_pdf(points)
+
+        held = np.concatenate(chart.points(covariances[:, half:]))
+        posterior = log_ratios(held).reshape(chains, -1)
+        tries = [span(posterior, lambda count: log_ratios(chart.draw(rng, count)), _AIM)]
+        is_poor = tries[0].integral.error > 2 * _AIM or not tries[0].is_consistent
+        if is_poor and held.shape[1] ** 2 < 2 * len(held):
+            tries.append(bridge(target, chart.points(covariances), rng, _AIM))
+        sound = [found.integral for found in tries if found.is_consistent]
+        return min(sound, key=lambda e: e.error, default=Estimate(tries[0].integral.log, np.inf))
+
     def estimate_evidence(
         self, model: pm.Model, draws: Callable[[], Draws], rng: np.random.Generator
     ) -> tuple[Estimate, str] | None:
-        """Integrate the coefficients exactly, and the covariance by bridge sampling."""
-        (moments, prior, scales), reduced = self._problem, self.reduced
-        chart = PrecisionChart(self._mode, self.noise.is_diagonal)
-        step = max(_CALL_WORK // reduced.work, 1)
+        """Integrate the coefficients exactly, and the covariance by bridge sampling.
 
-        def target(points: Array) -> Array:
-            covariances, log_volumes = chart.covariances(points)
-            parts = (covariances[start : start + step] for start in range(0, len(points), step))
-            logs = np.concatenate([log_marginals(moments, prior, part) for part in parts])
-            valid = logs > -np.inf
-            logs[valid] += log_invariant_prior(covariances[valid], scales, self.noise.block)
-            return logs + log_volumes
-
-        # Chains of its own make the error independent of how many draws the user asked for.
-        longest = max(_MOST_VALUES // (4 * (self._mode.size + len(prior))), 500)
-        length = min(max(500, 10 * self._mode.size), longest)
+        Chains of its own make the error independent of how many draws the user asked for.
+        """
+        reduced, length = self.reduced, max(500, self._mode.size // 2)
+        room = _MOST_VALUES // (self._mode.size + len(self.coefficients))
+        longest = max(min(room, _MOST_WORK // reduced.work) // 4, length)
         while True:
             _, covariances, problems = self._chains(4, length, rng)
-            found = bridge(target, chart.points(covariances), rng, _AIM)
-            error = found.integral.error if found.is_consistent else np.inf
-            if error <= 1.4 * _AIM or length >= longest or problems:
+            found = self._bridge(covariances, rng)
+            if (found.error <= 1.4 * _AIM and not problems) or length >= longest:
                 break
-            length = int(min(length * np.clip((error / _AIM) ** 2, 2, 16), longest))
-        if problems or not found.is_consistent:
+            length = int(min(length * np.clip((found.error / _AIM) ** 2, 2, 16), longest))
+        if problems and self._is_small:
             return None
         constant = np.linalg.slogdet(reduced.spread).logabsdet + self.prior.log_constant
-        value = found.integral * Estimate(float(constant - reduced.log_units))
+        value = found * Estimate(float(constant - reduced.log_units), np.inf if problems else 0.0)
         return value, "bridge sampling over the covariance"
 
     def submodels(self, search: Search) -> Submodels:
