@@ -10,7 +10,8 @@ EQUATIONS = 5
 FORMULAS = [f"y{j} ~ u{j} + v{j}" for j in range(EQUATIONS)]
 SETUP = """
     library(bayesm)
-    equation <- function(j) list(y=d[[paste0("y", j)]], X=cbind(1, as.matrix(d[paste0(c("u", "v"), j)])))
+    inputs <- function(j) cbind(1, as.matrix(d[paste0(c("u", "v"), j)]))
+    equation <- function(j) list(y=d[[paste0("y", j)]], X=inputs(j))
 """
 
 

@@ -255,3 +255,14 @@ def test_the_verbs_serve_a_system(gappy, tmp_path):
     assert "R² by trace" in fit.check().index
     assert bm.simulate(fit.model, seed=1).isna().equals(gappy.isna())
     assert np.isfinite(fit.sequential("independence", steps=1).table.log_bf.iloc[-1])
+
+
+def test_evidence_of_many_outputs_matches_its_closed_form():
+    values = np.random.default_rng(0).normal(size=(40, 12)).cumsum(axis=1)
+    frame = pd.DataFrame(values).add_prefix("y")
+    found = bm.evidence(
+        bm.multi_output([f"{y} ~ 1" for y in frame], frame, prior=bm.Flat()), seed=1
+    )
+    log = special.multigammaln(19.5, 12) - 19.5 * np.linalg.slogdet(np.pi * 39 * frame.cov())[1]
+    assert found.error < 0.015
+    assert found.log == approx(log - 6 * np.log(40), abs=4 * found.error)

@@ -27,6 +27,7 @@ from bayesmodels.sampling.progress import track
 
 _WARM_UP, _THINNINGS, _CALL_WORK = 100, (1, 4, 16, 64), 10**8
 _AIM, _MOST_VALUES, _MOST_WORK, _LARGEST_GENERAL = 0.01, 2**22, 10**10, 300
+_FEW_OUTPUTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,11 +119,14 @@ class SampledSystem(LinearSystem, EstimatesCovariance):
         return logs
 
     def _bridge(self, covariances: Array, rng: np.random.Generator) -> Estimate:
-        """Bridge to a Wishart fitted to half the draws or, if that is poor, to a warped normal."""
+        """Bridge to a warped normal or, where that needs too many draws, to a fitted Wishart."""
         chains, half = len(covariances), covariances.shape[1] // 2
         fitting = covariances[:, :half].reshape(-1, *self._mode.shape)
         chart = FittedWishart(fitting, self.noise.is_diagonal)
         target = partial(self._log_target, chart)
+        if self.noise.block <= _FEW_OUTPUTS:
+            found = bridge(target, chart.points(covariances), rng, _AIM)
+            return found.integral if found.is_consistent else Estimate(found.integral.log, np.inf)
 
         def log_ratios(points: Array) -> Array:
             return target(points) - chart.log_pdf(points)
