@@ -147,8 +147,8 @@ def _stability(equation: Equation, suffix: str, level: float) -> Iterator[Check]
     if min(added, df) < 1 or pooled <= 1e-24 * np.nansum(equation.response**2):
         return
     p = float(special.fdtrc(added, df, max(pooled - apart, 0) / added / (apart / df or 1e-300)))
-    verdict = "no sign that the coefficients differ" if p >= level else "the coefficients differ"
-    verdict += " between the halves of the rows"
+    verdict = "no clear change" if p >= level else "the coefficients change"
+    verdict += f" between the halves of the rows, at the {100 * level:.2g}% level"
     yield Check(f"stability p-value{suffix}", p, verdict, p >= level)
 
 
