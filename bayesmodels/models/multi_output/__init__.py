@@ -1,0 +1,1 @@
+"""Systems of regressions whose errors are correlated within a row."""
