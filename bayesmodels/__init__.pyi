@@ -7,6 +7,9 @@ from .errors import UndefinedBayesFactor as UndefinedBayesFactor
 from .inference.evidence import Evidence as Evidence
 from .inputs.samples import Summary as Summary
 from .models.glm.factory import glm as glm
+from .models.markov.factories import hmm as hmm
+from .models.markov.factories import markov_chain as markov_chain
+from .models.markov.matrix import TransitionMatrix as TransitionMatrix
 from .models.means.factories import mean_difference as mean_difference
 from .models.means.factories import normal_mean as normal_mean
 from .models.proportions.model import proportion as proportion

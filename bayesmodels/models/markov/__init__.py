@@ -1,0 +1,1 @@
+"""Markov chains, observed and hidden."""
