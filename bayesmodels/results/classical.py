@@ -1,7 +1,10 @@
 """A frequentist analysis as a result."""
 
 from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayesmodels.models.abilities import Estimates
@@ -23,6 +26,11 @@ class Classical(Displayed):
         The statistic's degrees of freedom.
     details : dict
         Further figures of the family, such as ``r_squared`` or ``deviance``.
+    converged : bool
+        False if an iterative method, such as EM, stopped for any other reason.
+    history : numpy.ndarray
+        The log likelihood at the start and after each iteration, where the method records it.
+        It ends with ``log_likelihood``.
 
     Examples
     --------
@@ -34,22 +42,40 @@ class Classical(Displayed):
         self, estimates: Estimates, description: dict[str, str], null: str | None, prob: float
     ) -> None:
         test = estimates.test
-        self.table: pd.DataFrame = estimates.table
+        self._table, self._methods = estimates.table, estimates.methods
         self.log_likelihood = estimates.log_likelihood
         self.p_value = test.p_value if test else None
         self.statistic = test.statistic if test else None
         self.df = test.df if test else ()
         self.details = estimates.details
+        self.converged = bool(self.details.get("converged", True))
+        self.history = np.array(self.details.get("history", [self.log_likelihood]))
         self._lines = {key: description[key] for key in ("Model", "Data")}
         self._lines["Method"] = estimates.method
         self._test, self._prob = f"{test.name} of the null {null}" if test else "", prob
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return self._table() if callable(self._table) else self._table
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._methods:
+            raise AttributeError(f"This result has no attribute {name!r}.")
+        return self._methods[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._methods]
 
     def _blocks(self) -> Iterator[Block]:
         yield self._lines
         yield self.table
         yield f"lower and upper bound a {100 * self._prob:g}% confidence interval."
         figures = {"log_likelihood": self.log_likelihood} | self.details
-        yield ", ".join(f"{name} {value:.6g}" for name, value in figures.items())
+        yield ", ".join(
+            f"{name} {value}" if isinstance(value, bool) else f"{name} {value:.6g}"
+            for name, value in figures.items()
+            if np.ndim(value) == 0
+        )
         if self._test:
             df = f" on {' and '.join(f'{df:.4g}' for df in self.df)} df" if self.df else ""
             statistic = "" if self.statistic is None else f"statistic {self.statistic:.4g}{df}, "

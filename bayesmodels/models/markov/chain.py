@@ -1,0 +1,234 @@
+"""The Markov chain whose states are seen, with its exact Dirichlet posterior."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from scipy import special
+
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.options import choice, listing
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.sequences import Sequences
+from bayesmodels.models.abilities import Check, Estimates, Test
+from bayesmodels.models.factory import data
+from bayesmodels.models.family import ExactFamily
+from bayesmodels.models.markov import derived, plots
+from bayesmodels.models.markov.matrix import probabilities
+from bayesmodels.models.posterior import Draws
+from bayesmodels.models.proportions.classical import classical_proportions
+from bayesmodels.models.provenance import Improper, Observations
+from bayesmodels.models.tables.dirichlet import DirichletPosterior, log_dirichlet_mean
+from bayesmodels.numerics import markov_chains
+from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.sampling.structure import setting
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_REPLICATES = 200
+
+
+class ChainPosterior(DirichletPosterior):
+    """Independent Dirichlet rows."""
+
+    def predict(self, new_data: Any, levels: np.ndarray, with_noise: bool) -> pd.DataFrame:
+        raise InputError("A Markov chain has no predictors. Use forecast(steps) or n_step(steps).")
+
+
+@dataclass(frozen=True, eq=False)
+class MarkovChain(derived.LongRun, ExactFamily):
+    """The likelihood Π P_ab^(n_ab), given the first state of each unbroken run of observations."""
+
+    sequences: Sequences
+    alpha: np.ndarray
+    label: str
+
+    @cached_property
+    def state_labels(self) -> list[Hashable]:
+        assert self.sequences.labels is not None
+        return list(self.sequences.labels)
+
+    @cached_property
+    def moves(self) -> tuple[np.ndarray, np.ndarray]:
+        """The state before each observed transition, and the state after."""
+        values, firsts = self.sequences.values, self.sequences.runs(2)
+        return values[firsts].astype(np.int64), values[firsts + 1].astype(np.int64)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        (before, after), k = self.moves, len(self.alpha)
+        return np.bincount(before * k + after, minlength=k * k).reshape(k, k).astype(float)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return Parameters({"transition": dict.fromkeys(("from", "to"), self.state_labels)})
+
+    @property
+    def observed(self) -> dict[str, np.ndarray]:
+        return {"y": self.moves[1]}
+
+    @cached_property
+    def observations(self) -> Observations:
+        # Codes by order of appearance make the fingerprint the same for any list of the states.
+        before, after = pd.factorize(np.concatenate(self.moves))[0].reshape(2, -1)
+        return Observations.of([after], is_discrete=True, given=before)
+
+    @property
+    def improper(self) -> frozenset[Improper]:
+        return frozenset()
+
+    @cached_property
+    def prior_only(self) -> list[Hashable]:
+        """The states from which no transition was seen."""
+        return [self.state_labels[i] for i in np.flatnonzero(~self.counts.any(axis=1))]
+
+    @cached_property
+    def traps(self) -> list[list[Hashable]]:
+        """The groups of states that the data never leave, unless all the states are one group."""
+        classes = markov_chains.communicating_classes(self.counts)
+        closed = [members for members, shut in classes if shut and self.counts[members].any()]
+        is_whole = len(closed) == 1 and self.counts[closed[0]].sum() == self.counts.sum()
+        return [] if is_whole else [[self.state_labels[i] for i in group] for group in closed]
+
+    @property
+    def note(self) -> str:
+        notes = []
+        if self.prior_only:
+            notes.append(
+                f"No transition from {listing(self.prior_only)} was seen, so those rows are the "
+                "prior's alone."
+            )
+        if self.traps:
+            groups = " or ".join(f"{{{listing(group)}}}" for group in self.traps[:5])
+            unique = ": that of the observed frequencies is not unique" * (len(self.traps) > 1)
+            notes.append(
+                f"The data never leave {groups}, so the stationary distribution rests on the "
+                f"prior{unique}."
+            )
+        return " ".join(notes)
+
+    def describe(self) -> dict[str, str]:
+        return {
+            "Model": f"Markov chain on {len(self.alpha)} states",
+            "Data": f"{self.sequences.describe()}; {len(self.moves[0]):,} transitions",
+            "Prior": f"{self.label} on each row",
+        } | ({"Note": self.note} if self.note else {})
+
+    def declare(self, model: pm.Model) -> None:
+        model.add_coord("move", length=len(self.moves[0]))
+        transition = pm.Dirichlet("transition", setting(self.alpha), dims=("from", "to"))
+        before, after = (
+            data(model, name, codes, "move")
+            for name, codes in zip(("previous", "y_data"), self.moves, strict=True)
+        )
+        pm.Categorical("y", transition[before], observed=after, dims="move")
+
+    @cached_property
+    def posterior(self) -> ChainPosterior:
+        return ChainPosterior(self.parameters, self.alpha + self.counts, 1)
+
+    @cached_property
+    def log_evidence(self) -> float:
+        return log_dirichlet_mean(self.alpha, self.counts, 1)
+
+    def log_evidence_of_independence(self) -> float:
+        """All the rows are one vector, whose concentration is the mean of theirs."""
+        return log_dirichlet_mean(self.alpha.mean(axis=0), self.counts.sum(axis=0))
+
+    def restrict(self, equalities: Region) -> Self:
+        raise InputError("The one equality that a Markov chain can test is 'independence'.")
+
+    def prior_probability(self, inequalities: Region) -> Estimate:
+        return DirichletPosterior(self.parameters, self.alpha, 1).probability(inequalities)
+
+    def widened(self, factor: float) -> Self:
+        """Dividing the concentration by factor² widens the prior of a long run of frequencies."""
+        label = self.label if factor == 1 else f"{self.label} / {factor**2:.4g}"
+        return replace(self, alpha=self.alpha / factor**2, label=label)
+
+    def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
+        if null is not None:
+            raise InputError("The classical test of a Markov chain is that of 'independence'.")
+        counts, labels = self.counts.ravel(), np.array(self.parameters.labels)
+        totals = np.repeat(self.counts.sum(axis=1), len(self.alpha))
+        cells = counts[totals > 0], totals[totals > 0]
+        found = classical_proportions(labels[totals > 0].tolist(), *cells, None, levels, **options)
+        log = float(special.xlogy(cells[0], cells[0] / cells[1]).sum())
+        return Estimates(found.method, pd.DataFrame(found.table).reindex(labels), log)
+
+    def test_independence(self) -> Test:
+        """Use the likelihood-ratio test of Anderson and Goodman (1957)."""
+        statistic = _deviance(self.counts)
+        df = int((self.counts.any(axis=0).sum() - 1) * (self.counts.any(axis=1).sum() - 1))
+        p_value = float(special.chdtrc(df, statistic)) if df else 1.0
+        return Test("likelihood-ratio test", p_value, statistic, (df,))
+
+    def forecast(
+        self, draws: Draws, steps: int, levels: np.ndarray, rng: np.random.Generator, **future: Any
+    ) -> pd.DataFrame:
+        """Summarise the probability of each state at each step."""
+        sequence = self.sequences.one(derived.forecast_options(**future))
+        if not len(sequence.seen):
+            raise InputError("That sequence has no observed state to forecast from.")
+        transitions, gap = self._transitions(draws), int(sequence.present[::-1].argmax())
+        now = markov_chains.power(transitions, gap)[:, int(sequence.seen[-1])]
+        rows = [derived.summary_rows(p, levels) for p in derived.ahead(now, transitions, steps)]
+        return derived.summary_table(
+            np.vstack(rows), step=sequence.future(steps), state=self.state_labels
+        )
+
+    def _walk(self, transition: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Start each run of observations as the data do, since the model is given those states."""
+        values = self.sequences.values
+        starts = np.setdiff1d(np.arange(len(values)), self.sequences.runs(2) + 1, True)
+        firsts = np.nan_to_num(values[starts]).astype(int)
+        return markov_chains.walk(transition, firsts, np.append(starts, len(values)), rng)
+
+    def replicate(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> Any:
+        transition = probabilities(values["transition"], "transition", self.alpha.shape)
+        return self.sequences.like(self._walk(transition, rng))
+
+    def checks(self, draws: Draws, rng: np.random.Generator) -> list[Check]:
+        unseen, traps = len(self.prior_only), len(self.traps)
+        found = [
+            Check("rows without data", unseen, self.note if unseen else "None.", not unseen),
+            Check("groups never left", traps, self.note if traps else "None.", not traps),
+        ]
+        if not len(firsts := self.sequences.runs(3)):
+            return found
+        k = len(self.alpha)
+
+        def memory(path: np.ndarray) -> float:
+            """Measure how the next state depends on the one before the present."""
+            cells = ((path[firsts + 1] * k + path[firsts]) * k + path[firsts + 2]).astype(int)
+            return _deviance(np.bincount(cells, minlength=k**3).reshape(k, k, k))
+
+        chosen = derived.thinned(draws["transition"], _REPLICATES)
+        replicated = np.array([memory(self._walk(transition, rng)) for transition in chosen])
+        advice = "The last state does not hold all the memory. Try a hidden Markov model."
+        seen = memory(self.sequences.values)
+        return [*found, derived.predictive_check("second-order memory", seen, replicated, advice)]
+
+    plot_kinds = "transitions", "forecast"
+
+    def plot(self, kind: str, draws: Draws, rng: np.random.Generator, **options: Any) -> "Figure":
+        if choice(kind, "kind", self.plot_kinds) == "forecast":
+            return plots.forecast(self, self.sequences, draws, rng, **options)
+        alpha = self.posterior.alpha
+        return plots.transitions(alpha / alpha.sum(1, keepdims=True), self.state_labels, **options)
+
+
+def _deviance(tables: np.ndarray) -> float:
+    """Return G² for the independence of the last two axes, summed over any others."""
+
+    def entropy(axis: int | tuple[int, ...]) -> float:
+        totals = tables.sum(axis)
+        return float(np.sum(totals[totals > 0] * np.log(totals[totals > 0])))
+
+    return max(2 * (entropy(()) - entropy(-1) - entropy(-2) + entropy((-2, -1))), 0.0)

@@ -1,0 +1,70 @@
+"""Free coordinates for θ in which its posterior is near normal, and its density there.
+
+A probability vector is broken like a stick, and each fraction enters as its probit. That makes a
+uniform fraction exactly normal, and skews one of few counts less than a logit would.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayesmodels.models.markov.emissions import Array, Numeric
+from bayesmodels.models.markov.problem import Problem
+
+
+def _probits(shares: Array) -> Array:
+    shares = np.maximum(shares, 1e-300)
+    rest = np.cumsum(shares[..., :0:-1], axis=-1)[..., ::-1]
+    taken = shares[..., :-1]
+    return np.copysign(special.ndtri(np.minimum(taken, rest) / (taken + rest)), taken - rest)
+
+
+def _shares(probits: Array, concentration: Array) -> tuple[Array, Array]:
+    """Return the probabilities, and the density of the probits under a Dirichlet prior."""
+    taken, left = special.log_ndtr(probits), special.log_ndtr(-probits)
+    logs = np.zeros((*probits.shape[:-1], probits.shape[-1] + 1))
+    logs[..., :-1] = taken
+    logs[..., 1:] += np.cumsum(left, axis=-1)
+    # Each fraction is Beta(a, b), where b is the concentration of all that follows it.
+    a, b = concentration[..., :-1], np.cumsum(concentration[..., :0:-1], axis=-1)[..., ::-1]
+    density = (a - 1) * taken + (b - 1) * left - special.betaln(a, b)
+    return np.exp(logs), (density - (probits**2 + np.log(2 * np.pi)) / 2).sum(axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """Maps between draws of θ, which have one leading axis, and points."""
+
+    problem: Problem
+
+    def of(self, thetas: Array) -> Array:
+        k = self.problem.states
+        chain = np.concatenate([thetas[..., :k], thetas[:, None, :, k]], axis=1)
+        emission = thetas[..., k + 1 :].copy()
+        if isinstance(self.problem.emission, Numeric):
+            emission[..., -1] = np.log(emission[..., -1])
+        else:
+            emission = _probits(emission)
+        return np.hstack([part.reshape(len(thetas), -1) for part in (_probits(chain), emission)])
+
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        """Return θ at some points, and the log of prior × likelihood with the states in order.
+
+        Each of the K! orders holds the same mass, so the density is K! times as high in this one.
+        """
+        problem, k, count = self.problem, self.problem.states, len(points)
+        probits = points[:, : k * k - 1].reshape(count, k + 1, k - 1)
+        chain, logs = _shares(probits, problem.concentration.T)
+        free = points[:, k * k - 1 :].reshape(count, k, -1)
+        with np.errstate(over="ignore"):
+            if isinstance(problem.emission, Numeric):
+                emission, more = free.copy(), problem.emission.log_prior(free)
+                emission[..., -1] = np.exp(free[..., -1].clip(-700, 700))
+            else:
+                emission, more = _shares(free, problem.emission.prior)
+        thetas = np.concatenate([chain[:, :k], chain[:, k, :, None], emission], axis=-1)
+        logs = logs.sum(axis=1) + more.sum(axis=1) + special.gammaln(k + 1)
+        inside = (np.diff(problem.ranks(thetas)) >= 0).all(axis=1) & (logs > -np.inf)
+        logs[inside] += problem.filter(thetas[inside])[0]
+        return thetas, np.where(inside & ~np.isnan(logs), logs, -np.inf)

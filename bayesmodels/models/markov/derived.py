@@ -1,0 +1,113 @@
+"""What follows from draws of a transition matrix, whether its states are seen or hidden."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.options import interval_ends, whole_number
+from bayesmodels.models.abilities import Check, fit_method
+from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws
+from bayesmodels.numerics import markov_chains
+
+MOST_STEPS = 10_000
+_MOST_VALUES = 2**24
+
+
+def thinned(draws: np.ndarray, most: int) -> np.ndarray:
+    """Keep at most some number of draws, evenly spaced."""
+    return draws[:: -(-len(draws) // max(most, 1))]
+
+
+def summary_rows(draws: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Return the values of `SUMMARY_COLUMNS` for each element of some draws."""
+    flat = draws.reshape(len(draws), -1)
+    return np.column_stack(
+        [flat.mean(axis=0), flat.std(axis=0), *np.quantile(flat, levels, axis=0)]
+    )
+
+
+def summary_table(rows: np.ndarray, **axes: Sequence[Hashable]) -> pd.DataFrame:
+    """Label such rows by every combination of the named axes."""
+    levels = [pd.Index(list(axis), name=name, tupleize_cols=False) for name, axis in axes.items()]
+    index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_product(levels)
+    return pd.DataFrame(rows, index, SUMMARY_COLUMNS)
+
+
+def state_counts(transitions: np.ndarray) -> np.ndarray:
+    """Count each draw's states. An average over models pads the smaller ones with rows of zeros."""
+    return transitions.any(axis=-1).sum(axis=-1)
+
+
+def ahead(now: np.ndarray, transitions: np.ndarray, steps: int) -> Iterator[np.ndarray]:
+    """Yield each draw's distribution of the state, one step further each time."""
+    if steps > MOST_STEPS:
+        raise InputError(f"steps can be at most {MOST_STEPS:,}. See stationary() for the long run.")
+    for _ in range(steps):
+        now = np.vecmat(now, transitions)
+        yield now
+
+
+def forecast_options(sequence: Hashable | None = None, **others: Any) -> Hashable | None:
+    """Return the sequence to continue, and refuse any other option."""
+    if others:
+        raise InputError(f"forecast has no option {next(iter(others))!r} here. It takes sequence.")
+    return sequence
+
+
+def predictive_check(
+    name: str, seen: np.ndarray | float, replicated: np.ndarray, advice: str
+) -> Check:
+    """Compare a statistic with its values in replicated data, by a two-sided tail probability."""
+    tail = float(min(2 * np.mean(replicated >= seen), 2 * np.mean(replicated <= seen), 1))
+    passed = tail >= 0.01
+    verdict = "Replicated data are like these." if passed else f"Replicated data differ. {advice}"
+    return Check(f"{name} (predictive p-value)", tail, verdict, passed)
+
+
+class LongRun:
+    """The results that the fit of any model with a variable ``transition`` offers."""
+
+    @property
+    def state_labels(self) -> Sequence[Hashable]:
+        raise NotImplementedError
+
+    def _transitions(self, draws: Draws) -> np.ndarray:
+        return thinned(draws["transition"], _MOST_VALUES // len(self.state_labels) ** 2)
+
+    @fit_method
+    def n_step(self, draws: Draws, steps: int, prob: float = 0.95) -> pd.DataFrame:
+        """Summarise Pⁿ, the probabilities of going from each state to each in ``steps`` steps.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.markov_chain("aabaaabbbaaab"), seed=1)
+        >>> fit.n_step(2)["mean"].unstack().round(1)
+        to      a    b
+        from
+        a     0.6  0.4
+        b     0.5  0.5
+        """
+        powers = markov_chains.power(
+            self._transitions(draws), whole_number(steps, "steps", least=0)
+        )
+        rows = summary_rows(powers, interval_ends(prob))
+        return summary_table(rows, **dict.fromkeys(("from", "to"), self.state_labels))
+
+    @fit_method
+    def stationary(self, draws: Draws, prob: float = 0.95) -> pd.DataFrame:
+        """Summarise the long-run share of each state, the solution of π = πP.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.markov_chain("aaabaaabbaaaaab"), seed=1)
+        >>> fit.stationary()["mean"].idxmax()
+        'a'
+        """
+        levels, transitions = interval_ends(prob), self._transitions(draws)
+        shares, counts = np.zeros(transitions.shape[:2]), state_counts(transitions)
+        for k in np.unique(counts):
+            shares[counts == k, :k] = markov_chains.stationary(transitions[counts == k, :k, :k])
+        return summary_table(summary_rows(shares, levels), state=self.state_labels)

@@ -1,0 +1,192 @@
+"""Maximum likelihood by EM, from several starts."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from bayesmodels.models.markov.emissions import Array
+from bayesmodels.models.markov.problem import Problem
+from bayesmodels.numerics.hidden_emissions import CATEGORICAL, NORMAL
+from bayesmodels.numerics.hidden_steps import em_step
+
+STARTS, MOST_ITERATIONS, TOLERANCE = 10, 2000, 1e-10
+FLOOR = 1e-3
+"""No σ falls below this share of the data's noise. At σ = 0 the likelihood has no bound."""
+_ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 3e-6, 150
+_WINDOWS, _WINDOW, _GUESSED_FROM = 40, 250, 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Climb:
+    """Where EM stopped, and its log likelihood at the start and after each iteration."""
+
+    theta: Array
+    history: list[float]
+    converged: bool
+    collapsed: int
+    """The number of states whose σ is at its floor."""
+
+    @property
+    def merit(self) -> tuple[int, float]:
+        """A collapsed state's likelihood is set by the floor, so any true maximum beats it."""
+        return -self.collapsed, self.history[-1]
+
+
+def climb(problem: Problem, theta: Array, iterations: int, tolerance: float) -> Climb:
+    """Iterate until three iterations gain less than ``tolerance`` for each observation.
+
+    After every two steps of EM it leaps along their path (SQUAREM; Varadhan and Roland, 2008).
+    The leap is kept only if the likelihood is no lower there.
+    """
+    arguments, floor = problem.arguments(), FLOOR * problem.noise
+    least_gain, longest = tolerance * len(problem.data.seen), 4.0
+    log, following = em_step(*arguments, theta, floor)
+    history, earlier, converged = [log], None, False
+    while len(history) <= iterations and np.isfinite(log) and not converged:
+        found = None
+        if earlier is not None and len(history) % 3 == 0:
+            leap, length = _leap(problem, earlier, theta, following, longest)
+            found = em_step(*arguments, leap, floor)
+            if found[0] >= log:
+                following, longest = leap, max(longest, 2 * length)
+            else:
+                found, longest = None, max(length / 2, 2.0)
+        log, after = found or em_step(*arguments, following, floor)
+        if not log >= history[-1]:  # Only rounding, at the top, or a NaN can make a step fall.
+            converged = bool(log >= history[-1] - least_gain - 1e-11 * abs(history[-1]))
+            break
+        earlier, theta, following = theta, following, after
+        history.append(log)
+        is_still = found is None and log - history[-2] <= least_gain / 100
+        converged = is_still or (len(history) > 3 and log - history[-4] <= least_gain)
+    collapsed = np.sum(theta[:, -1] <= 1.001 * floor) if problem.emission.kind == NORMAL else 0
+    return Climb(theta, [log + problem.constant for log in history], converged, int(collapsed))
+
+
+def _leap(
+    problem: Problem, first: Array, second: Array, third: Array, longest: float
+) -> tuple[Array, float]:
+    k, kind = problem.states, problem.emission.kind
+    step, bend = second - first, third - 2 * second + first
+    units = np.ones(first.shape[1])
+    units[k + 1 :] = 1 if kind == CATEGORICAL else problem.noise**-2
+    lengths = (step * step).sum(axis=0) @ units, (bend * bend).sum(axis=0) @ units + 1e-300
+    length = min(max(np.sqrt(lengths[0] / lengths[1]), 1.0), longest)
+    free = first + 2 * length * step + length**2 * bend
+    # EM is slow to revive a probability near 0, so a leap may cut one only so far.
+    leap = np.maximum(free, third / 10)
+    leap[:, :k] /= leap[:, :k].sum(axis=1, keepdims=True)
+    leap[:, k] /= leap[:, k].sum()
+    if kind == NORMAL:
+        leap[:, -2], leap[:, -1] = free[:, -2], np.maximum(leap[:, -1], FLOOR * problem.noise)
+    elif kind == CATEGORICAL:
+        leap[:, k + 1 :] /= leap[:, k + 1 :].sum(axis=1, keepdims=True)
+    return leap, length
+
+
+def starting_point(problem: Problem, number: int, rng: np.random.Generator) -> Array:
+    """Give each state a group of observations: clusters, quantiles or stretches of time."""
+    k, seen = problem.states, problem.data.seen
+    sample = seen[:: len(seen) // _GUESSED_FROM + 1]
+    if number == 1:
+        groups = np.array_split(np.sort(sample), k)
+    elif number % 3 == 2:
+        length = int(rng.integers(3, max(min(len(seen) // k, 60), 4)))
+        groups = [seen[first : first + length] for first in rng.integers(len(seen), size=k)]
+    else:
+        groups = _clusters(np.sort(sample), k, rng, 4 if number == 0 else 1)
+    stay = 0.5 if number < 2 else rng.uniform(0, 0.95)
+    moves = rng.dirichlet(np.full(k, 100 if number < 2 else 2), k)
+    emission = problem.emission.guess(groups, problem.noise)
+    return np.column_stack([stay * np.eye(k) + (1 - stay) * moves, np.full(k, 1 / k), emission])
+
+
+def _clusters(values: Array, k: int, rng: np.random.Generator, tries: int) -> list[Array]:
+    """Cut sorted values by k-means, from the best of some seedings that favour far points."""
+    centres = np.empty((tries, k))
+    squares = np.full((tries, len(values)), np.ptp(values) ** 2)
+    for j in range(k):
+        cumulative = np.cumsum(squares + 1e-300, axis=1)
+        chosen = (cumulative < rng.random((tries, 1)) * cumulative[:, -1:]).sum(axis=1)
+        centres[:, j] = values[chosen]
+        squares = np.minimum(squares, (values - centres[:, j, None]) ** 2)
+    best, sums = np.sort(centres[squares.sum(axis=1).argmin()]), np.append(0, np.cumsum(values))
+    for _ in range(2 * tries):
+        ends = np.array([0, *np.searchsorted(values, (best[1:] + best[:-1]) / 2), len(values)])
+        sizes = ends[1:] - ends[:-1]
+        best = np.where(sizes > 0, (sums[ends[1:]] - sums[ends[:-1]]) / np.maximum(sizes, 1), best)
+    return [values[a:b] if b > a else values for a, b in pairwise(ends)]
+
+
+def _excerpt(problem: Problem) -> Problem:
+    """Cut long data down to evenly spaced windows, which suffice to tell good starts from bad."""
+    data = problem.data
+    if len(data.values) <= 2 * _WINDOWS * _WINDOW:
+        return problem
+    firsts = np.linspace(0, len(data.values) - _WINDOW, _WINDOWS).astype(int)
+    positions = (firsts[:, None] + np.arange(_WINDOW)).ravel()
+    starts = np.flatnonzero(np.isin(positions, np.append(firsts, data.bounds)))
+    bounds = np.append(starts, len(positions))
+    return replace(problem, data=replace(data, values=data.values[positions], bounds=bounds))
+
+
+def rough_climbs(
+    problem: Problem, starts: int, rng: np.random.Generator, iterations: int = _ROUGH_ITERATIONS
+) -> list[Climb]:
+    """Take each start near its maximum; return them best first."""
+    excerpt, iterations = _excerpt(problem), min(iterations, _ROUGH_ITERATIONS)
+    points = (starting_point(problem, number, rng) for number in range(starts))
+    climbs = [climb(excerpt, theta, iterations, _ROUGH_TOLERANCE) for theta in points]
+    if excerpt is not problem:
+        # The windows may lack a rare event, so the whole of the data rank the distinct maxima.
+        distinct = {round(one.history[-1]): one for one in climbs}.values()
+        thetas = np.array([_softened(problem, one.theta) for one in distinct])
+        logs = problem.filter(thetas)[0] if len(thetas) > 1 else [-np.inf]
+        climbs = [
+            Climb(theta, [log], False, one.collapsed)
+            for theta, log, one in zip(thetas, logs, distinct, strict=True)
+        ]
+    return sorted(climbs, key=lambda one: one.merit, reverse=True)
+
+
+def _softened(problem: Problem, theta: Array) -> Array:
+    """Give back a little probability to whatever the windows ruled out."""
+    k, theta, share = problem.states, theta.copy(), 1 / (_WINDOWS * _WINDOW)
+    blocks = [theta[:, :k], theta[None, :, k]]
+    if problem.emission.kind == CATEGORICAL:
+        blocks.append(theta[:, k + 1 :])
+    for block in blocks:
+        block += share * (1 / block.shape[1] - block)
+    return theta
+
+
+def maximise(
+    problem: Problem,
+    rng: np.random.Generator,
+    starts: int = STARTS,
+    iterations: int = MOST_ITERATIONS,
+    tolerance: float = TOLERANCE,
+) -> Climb:
+    """Finish the best of several starts. A start whose σ then collapses gives way to the next."""
+    best = None
+    for rough in rough_climbs(problem, starts, rng, iterations):
+        if best and best.collapsed <= rough.collapsed:
+            break
+        before = rough.history[:-1]
+        last = climb(problem, rough.theta, iterations - len(before), tolerance)
+        last = replace(last, theta=problem.ordered(last.theta), history=before + last.history)
+        best = last if best is None or last.merit > best.merit else best
+    assert best is not None
+    return best
+
+
+def first_guess(problem: Problem) -> Array:
+    """Return emissions from the data's quantiles, strictly in order, for samplers to start at."""
+    seen, k, emission = problem.data.seen, problem.states, problem.emission
+    groups = np.array_split(np.sort(seen[:: len(seen) // _GUESSED_FROM + 1]), k)
+    guess, steps = emission.guess(groups, problem.noise), np.arange(k)[:, None]
+    guess = guess[np.argsort(guess @ emission.key)]
+    if emission.kind == CATEGORICAL:
+        return guess + steps / (2 * k) * ((emission.key == emission.key.max()) - guess)
+    return guess + steps * emission.key * problem.noise / 10

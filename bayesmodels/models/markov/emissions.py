@@ -1,0 +1,240 @@
+"""The kinds of emission: their priors, their order, their draws and their forecasts.
+
+Arrays named ``emission`` hold a row of parameters for each state, after any leading axes.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import optimize, special
+
+from bayesmodels.errors import InputError
+from bayesmodels.models.markov.matrix import finite, probabilities
+from bayesmodels.models.posterior import Draws
+from bayesmodels.numerics import hidden_emissions as kinds
+from bayesmodels.numerics.logspace import log_of, log_sum
+
+type Array = np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Emission(ABC):
+    """What the states emit. They share one prior, so that their labels mean nothing."""
+
+    prior: Array
+    """As `hidden_emissions.redraw` reads it."""
+    key: Array
+    """The states are numbered by the product of their parameters with this, from the least up."""
+    order: str
+    """The same in words."""
+
+    kind: ClassVar[int]
+    name: ClassVar[str]
+    variables: ClassVar[tuple[str, ...]]
+
+    @property
+    def coordinates(self) -> dict[str, list[Hashable]]:
+        """The dimensions that the variables have beside that of the states."""
+        return {}
+
+    @property
+    def free(self) -> int:
+        """The number of free parameters of one state."""
+        return len(self.key)
+
+    def split(self, emission: Array) -> Draws:
+        return {name: emission[..., j] for j, name in enumerate(self.variables)}
+
+    def join(self, values: Mapping[str, Array]) -> Array:
+        return np.stack([values[name] for name in self.variables], axis=-1)
+
+    def read(self, values: Mapping[str, Any], states: int) -> Array:
+        """Check a user's values of the variables."""
+        emission = self.join(
+            {name: finite(values[name], name, (states,)) for name in self.variables}
+        )
+        if (emission[:, -1] <= 0).any():
+            raise InputError(f"{self.variables[-1]} must be above 0.")
+        return emission
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def widened(self, factor: float) -> Self: ...
+
+    @abstractmethod
+    def constant(self, seen: Array) -> float:
+        """Return the terms of the log likelihood that have no parameter."""
+
+    @abstractmethod
+    def draw_prior(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array: ...
+
+    @abstractmethod
+    def guess(self, groups: list[Array], spread: float) -> Array:
+        """Give each state the parameters that suit one group of observations."""
+
+
+@dataclass(frozen=True, eq=False)
+class Numeric(Emission):
+    """Emissions that are numbers, whose last parameter is positive."""
+
+    @abstractmethod
+    def log_prior(self, free: Array) -> Array:
+        """Return the density of one state's parameters, with the last of them as its log."""
+
+    @abstractmethod
+    def _variance(self, emission: Array) -> Array: ...
+
+    @abstractmethod
+    def quantile(self, emission: Array, weights: Array, level: float) -> float:
+        """Return a quantile of a mixture of states."""
+
+    def mixture_summary(self, emission: Array, weights: Array, levels: Array) -> list[float]:
+        """Return the mean, sd and quantiles of a mixture of states."""
+        mean = weights @ emission[:, 0]
+        variance = weights @ (self._variance(emission) + (emission[:, 0] - mean) ** 2)
+        return [mean, np.sqrt(variance), *(self.quantile(emission, weights, q) for q in levels)]
+
+
+def _log_gamma_density(log: Array, shape: float, rate: float) -> Array:
+    """Return the density of the log of a gamma variable."""
+    return shape * (log + np.log(rate)) - rate * np.exp(log) - special.gammaln(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class NormalEmission(Numeric):
+    """y ~ N(μ, σ²), with μ ~ N(mean, sd²) and, apart from it, σ² ~ InverseGamma(shape, rate)."""
+
+    kind, name, variables = kinds.NORMAL, "normal", ("mu", "sigma")
+
+    def describe(self) -> str:
+        mean, sd, shape, rate = self.prior
+        return f"Normal({mean:.4g}, {sd:.4g}) on mu; InverseGamma({shape:g}, {rate:.4g}) on sigma²"
+
+    def widened(self, factor: float) -> Self:
+        return replace(self, prior=self.prior * [1, factor, 1, 1])
+
+    def constant(self, seen: Array) -> float:
+        return -len(seen) / 2 * np.log(2 * np.pi)
+
+    def draw_prior(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        sigma = np.sqrt(self.prior[3] / rng.gamma(self.prior[2], size=shape))
+        return np.stack([rng.normal(self.prior[0], self.prior[1], shape), sigma], axis=-1)
+
+    def guess(self, groups: list[Array], spread: float) -> Array:
+        return np.array([[group.mean(), np.hypot(group.std(), spread / 4)] for group in groups])
+
+    def log_prior(self, free: Array) -> Array:
+        mean, sd, shape, rate = self.prior
+        of_mu = -(((free[..., 0] - mean) / sd) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * sd)
+        return of_mu + np.log(2) + _log_gamma_density(-2 * free[..., 1], shape, rate)
+
+    def _variance(self, emission: Array) -> Array:
+        return emission[:, 1] ** 2
+
+    def quantile(self, emission: Array, weights: Array, level: float) -> float:
+        mu, sigma = emission.T
+        ends, unit = mu + special.ndtri(level) * sigma, sigma.min()
+        return optimize.brentq(
+            lambda x: weights @ special.ndtr((x - mu) / sigma) - level,
+            ends.min() - unit,
+            ends.max() + unit,
+            xtol=1e-6 * unit,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PoissonEmission(Numeric):
+    """y ~ Poisson(rate), with a gamma prior on the rate."""
+
+    kind, name, variables = kinds.POISSON, "Poisson", ("rate",)
+
+    def describe(self) -> str:
+        return f"Gamma({self.prior[0]:g}, rate {self.prior[1]:.4g}) on rate"
+
+    def widened(self, factor: float) -> Self:
+        return replace(self, prior=self.prior / [1, factor])
+
+    def constant(self, seen: Array) -> float:
+        return -float(special.gammaln(seen + 1).sum())
+
+    def draw_prior(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return rng.gamma(self.prior[0], 1 / self.prior[1], (*shape, 1))
+
+    def guess(self, groups: list[Array], spread: float) -> Array:
+        return np.array([[group.mean() + 0.05 * min(spread, 1)] for group in groups])
+
+    def log_prior(self, free: Array) -> Array:
+        return _log_gamma_density(free[..., 0], *self.prior)
+
+    def _variance(self, emission: Array) -> Array:
+        return emission[:, 0]
+
+    def quantile(self, emission: Array, weights: Array, level: float) -> float:
+        below, above = -1, int(emission.max() + 10 * np.sqrt(emission.max()) + 40)
+        while above - below > 1:
+            middle = (below + above) // 2
+            is_reached = weights @ special.pdtr(middle, emission[:, 0]) >= level
+            below, above = (below, middle) if is_reached else (middle, above)
+        return above
+
+
+@dataclass(frozen=True, eq=False)
+class CategoricalEmission(Emission):
+    """Each state has its own probabilities of the categories, with a Dirichlet prior."""
+
+    categories: list[Hashable]
+
+    kind, name, variables = kinds.CATEGORICAL, "categorical", ("emission",)
+
+    @property
+    def coordinates(self) -> dict[str, list[Hashable]]:
+        return {"category": self.categories}
+
+    @property
+    def free(self) -> int:
+        return len(self.key) - 1
+
+    def split(self, emission: Array) -> Draws:
+        return {"emission": emission}
+
+    def join(self, values: Mapping[str, Array]) -> Array:
+        return values["emission"]
+
+    def read(self, values: Mapping[str, Any], states: int) -> Array:
+        return probabilities(values["emission"], "emission", (states, len(self.key)))
+
+    def describe(self) -> str:
+        shown = self.prior if np.ptp(self.prior) else self.prior[:1]
+        return f"Dirichlet({', '.join(f'{a:.4g}' for a in shown)}) on each row of emission"
+
+    def widened(self, factor: float) -> Self:
+        return replace(self, prior=self.prior / factor)
+
+    def constant(self, seen: Array) -> float:
+        return 0.0
+
+    def draw_prior(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return rng.dirichlet(self.prior, shape)
+
+    def guess(self, groups: list[Array], spread: float) -> Array:
+        size = len(self.key)
+        shares = np.array([np.bincount(g.astype(int), minlength=size) / len(g) for g in groups])
+        logs = log_of(shares + 0.3 / size)
+        return np.exp(logs - log_sum(logs)[:, None])
+
+
+def emit(kind: int, emission: Array, path: Array, rng: np.random.Generator) -> Array:
+    """Draw an observation for each state of a path."""
+    if kind == kinds.NORMAL:
+        return rng.normal(*emission[path].T)
+    if kind == kinds.POISSON:
+        return rng.poisson(emission[path, 0])
+    drawn = np.empty(len(path), dtype=np.int64)
+    for state, shares in enumerate(emission):
+        drawn[path == state] = rng.choice(len(shares), np.sum(path == state), p=shares)
+    return drawn

@@ -1,0 +1,145 @@
+"""The factories for Markov chains and hidden Markov models."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.inputs.arrays import require_counts
+from bayesmodels.inputs.options import choice, whole_number
+from bayesmodels.inputs.sequences import Sequences, labelled_sequences, numeric_sequences
+from bayesmodels.models.factory import build
+from bayesmodels.models.markov import priors
+from bayesmodels.models.markov.chain import MarkovChain
+from bayesmodels.models.markov.hidden import HiddenMarkov
+from bayesmodels.models.markov.problem import Problem
+from bayesmodels.models.recipes import factory
+from bayesmodels.models.tables.dirichlet import concentrations
+from bayesmodels.priors import Dirichlet
+
+MOST_LABELS, MOST_HIDDEN_STATES, MOST_CELLS = 200, 20, 5 * 10**7
+_LARGEST_COUNT = 1e9
+
+
+@factory("sequences")
+def markov_chain(sequences: Any, *, states: Any = None, prior: Any = None) -> pm.Model:
+    """Model sequences of labels in which each depends only on the one before.
+
+    Parameters
+    ----------
+    sequences : array-like, or a list or dict of them
+        One sequence or several. A string is a sequence of its characters. No transition is
+        counted across the end of a sequence, or across a missing value.
+    states : sequence, optional
+        All the labels, in order. By default those of a Categorical, or else those seen, sorted.
+    prior : Dirichlet, optional
+        For each row: one concentration, or a matrix of them. ``Dirichlet(1)`` by default.
+
+    Returns
+    -------
+    pymc.Model
+        With the variable ``transition`` (dimensions ``from`` and ``to``).
+
+    Warns
+    -----
+    DataWarning
+        If some state, or group of states, is never seen to be left.
+
+    Examples
+    --------
+    >>> is_long = bm.datasets.load("geyser").duration > 3
+    >>> fit = bm.fit(bm.markov_chain(is_long.map({True: "long", False: "short"})))
+    >>> fit.summary().loc["transition[short, long]", "mean"].round(3)
+    np.float64(0.991)
+    >>> fit.bayes_factor("independence").log < -40
+    True
+    """
+    data = labelled_sequences(sequences, "sequences", states)
+    size, prior = _count_labels(data, "sequences"), Dirichlet(1) if prior is None else prior
+    family = MarkovChain(data, concentrations(prior, (size, size)), repr(prior))
+    if not family.counts.any():
+        raise InputError("There are no transitions: no sequence has two observed states in a row.")
+    if family.note:
+        warnings.warn(family.note, DataWarning, stacklevel=3)
+    return build(family)
+
+
+@factory("y")
+def hmm(
+    y: Any, states: int, *, emission: str = "normal", order: Any = None, prior: Any = None
+) -> pm.Model:
+    """Model a series as the emissions of a Markov chain that is not seen.
+
+    Parameters
+    ----------
+    y : array-like, or a list or dict of them
+        One sequence or several, which share all the parameters. A missing value still takes a step.
+    states : int
+        The number of hidden states; for `select`, the most.
+    emission : {"normal", "poisson", "categorical"}
+    order : optional
+        What numbers the states, from its least value up. Normal states go by ``"mu"``, or by
+        ``"sigma"``; Poisson states by their rate; categorical states by the mean position of
+        their category, or by the probability of the one category named here.
+    prior : Dirichlet or dict, optional
+        A `Dirichlet` for the rows of ``transition``, or priors by name: a `Dirichlet` for
+        ``"transition"``, ``"initial"`` or ``"emission"``, a `Normal` for ``"mu"``, and a pair
+        (shape, rate) for the inverse gamma ``"variance"`` or the gamma ``"rate"``. The defaults
+        are proper, and follow the data's scale.
+
+    Returns
+    -------
+    pymc.Model
+        With the variables ``transition`` and ``initial``, and ``mu`` and ``sigma``, ``rate`` or
+        ``emission``. The path of states is summed out.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.hmm(bm.datasets.load("geyser").waiting, 2), seed=1)
+    >>> fit.summary().loc[["mu[0]", "mu[1]"], "mean"].round(-1).tolist()
+    [60.0, 80.0]
+    """
+    states, emission = (
+        whole_number(states, "states"),
+        choice(emission, "emission", priors.EMISSIONS),
+    )
+    data = _observations(y, emission)
+    if states > MOST_HIDDEN_STATES or states * len(data.values) > MOST_CELLS:
+        raise InputError(
+            f"A hidden Markov model can have at most {MOST_HIDDEN_STATES} states, and states × "
+            f"steps at most {MOST_CELLS:,}; this one has {states} × {len(data.values):,}."
+        )
+    if states > len(data.seen):
+        raise InputError(f"{len(data.seen)} observations cannot show {states} states.")
+    chosen, noise = priors.by_variable(prior, emission), priors.noise_scale(data.seen)
+    emits = priors.read_emission(emission, chosen, order, data, noise)
+    concentration = priors.chain_concentrations(chosen, states)
+    return build(HiddenMarkov(Problem(data, emits, concentration, noise)))
+
+
+def _observations(y: Any, emission: str) -> Sequences:
+    if emission == "categorical":
+        data = labelled_sequences(y, "y")
+        _count_labels(data, "y")
+        return data
+    data = numeric_sequences(y, "y")
+    if emission == "poisson":
+        require_counts(pd.Series(data.seen), "y")
+        if data.seen.max() > _LARGEST_COUNT:
+            raise InputError(f"Counts can be at most {_LARGEST_COUNT:g}. Use emission='normal'.")
+    elif not 1e-100 < (span := np.ptp(data.seen)) < 1e100:
+        cause = f"spans {span:g}; rescale it" if span else "is constant, so it has no scale"
+        raise InputError(f"y {cause}.")
+    return data
+
+
+def _count_labels(data: Sequences, name: str) -> int:
+    size = 0 if data.labels is None else len(data.labels)
+    if size < 2:
+        raise InputError(f"{name} has only one label. Make it a Categorical that lists them all.")
+    if size > MOST_LABELS:
+        raise InputError(f"{name} has {size:,} labels, and can have {MOST_LABELS}. Group them.")
+    return size

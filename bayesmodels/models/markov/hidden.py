@@ -1,0 +1,229 @@
+"""The hidden Markov family."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.inputs.options import choice
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.terms import Term
+from bayesmodels.models.abilities import Check, Estimates, Sampled, Search, Submodels, fit_method
+from bayesmodels.models.factory import data
+from bayesmodels.models.family import Family
+from bayesmodels.models.markov import derived, em, paths, plots
+from bayesmodels.models.markov.checks import better_order, hidden_checks
+from bayesmodels.models.markov.classical import maximum_likelihood
+from bayesmodels.models.markov.evidence import log_evidence
+from bayesmodels.models.markov.gibbs import Sampler
+from bayesmodels.models.markov.problem import Problem
+from bayesmodels.models.markov.submodels import StateCounts, state_terms
+from bayesmodels.models.markov.variables import (
+    HiddenMarkovRV,
+    declare_emission,
+    draw_observations,
+    variable,
+)
+from bayesmodels.models.posterior import Draws
+from bayesmodels.models.provenance import Improper, Observations
+from bayesmodels.numerics.hidden_emissions import CATEGORICAL, NORMAL
+from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.priors import Bernoulli
+from bayesmodels.sampling.chains import Settings
+from bayesmodels.sampling.structure import setting
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PRIOR_BLOCKS, _PRIOR_BLOCK = 10, 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class HiddenMarkov(derived.LongRun, Family):
+    """A Markov chain of unseen states, each of which emits one observation."""
+
+    problem: Problem
+
+    required_terms = search_methods = ()
+    model_prior = Bernoulli(0.5)
+    plot_kinds = "states", "forecast", "transitions"
+
+    @property
+    def state_labels(self) -> list[int]:
+        return list(range(self.problem.states))
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        states, emission = self.state_labels, self.problem.emission
+        chain = {"transition": {"from": states, "to": states}, "initial": {"state": states}}
+        dims: dict[str, Any] = {"state": states, **emission.coordinates}
+        return Parameters({**chain, **dict.fromkeys(emission.variables, dims)})
+
+    @property
+    def _is_discrete(self) -> bool:
+        return self.problem.emission.kind != NORMAL
+
+    @property
+    def observed(self) -> dict[str, np.ndarray]:
+        return {"y": self.problem.data.seen.astype(np.int64 if self._is_discrete else float)}
+
+    @cached_property
+    def observations(self) -> Observations:
+        return Observations.of([self.problem.data.seen], is_discrete=self._is_discrete)
+
+    @property
+    def improper(self) -> frozenset[Improper]:
+        return frozenset()
+
+    @property
+    def has_walls(self) -> bool:
+        """No transform keeps categorical states in order, so the density is 0 outside it."""
+        return self.problem.emission.kind == CATEGORICAL and self.problem.states > 1
+
+    def describe(self) -> dict[str, str]:
+        problem, k, emission = self.problem, self.problem.states, self.problem.emission
+        stay, move, initial = problem.concentration[0, [0, k - 1, k]]
+        rows = f"{stay:g}" if stay == move else f"{stay:g} to stay, {move:g} to move"
+        chain = f"Dirichlet({rows}) on each row of transition; Dirichlet({initial:g}) on initial; "
+        states = f"{k} states, in ascending order of {emission.order}" if k > 1 else "1 state"
+        return {
+            "Model": f"hidden Markov model with {emission.name} emissions and {states}",
+            "Data": problem.data.describe(),
+            "Prior": chain * (k > 1) + emission.describe(),
+        }
+
+    def declare(self, model: pm.Model) -> None:
+        problem, k, observed = self.problem, self.problem.states, self.observed["y"]
+        model.add_coord("row", length=len(observed))
+        if k > 1:
+            priors = setting(problem.concentration[:, :k]), setting(problem.concentration[:, k])
+            transition = pm.Dirichlet("transition", priors[0], dims=("from", "to"))
+            initial = pm.Dirichlet("initial", priors[1], dims="state")
+        else:
+            transition = pm.Deterministic("transition", pt.ones((1, 1)), dims=("from", "to"))
+            initial = pm.Deterministic("initial", pt.ones(1), dims="state")
+        emission = declare_emission(model, problem.emission, em.first_guess(problem), problem.noise)
+        theta = pt.concatenate([transition, initial[:, None], emission], axis=1)
+        y = variable(
+            HiddenMarkovRV(dtype=observed.dtype.name),
+            setting(problem.emission.kind),
+            theta,
+            data(model, "bounds", problem.data.bounds),
+            data(model, "position", np.flatnonzero(problem.data.present), "row"),
+        )
+        model.register_rv(y, "y", observed=data(model, "y_data", observed, "row"), dims="row")
+
+    def restrict(self, equalities: Region) -> Self:
+        raise InputError(
+            "A hidden Markov model tests no equalities. Compare numbers of states with bm.select."
+        )
+
+    def prior_probability(self, inequalities: Region) -> Estimate:
+        problem, rng, hits = self.problem, np.random.default_rng(0), 0
+        for _ in range(_PRIOR_BLOCKS):
+            values = problem.split(problem.draw_prior(rng, _PRIOR_BLOCK))
+            hits += inequalities.contains(self.parameters.flatten(values)).sum()
+        return Estimate.share(hits, _PRIOR_BLOCKS * _PRIOR_BLOCK)
+
+    def widened(self, factor: float) -> Self:
+        """Widen the prior on what tells the states apart: their means, rates or categories."""
+        emission = self.problem.emission.widened(factor)
+        return replace(self, problem=replace(self.problem, emission=emission))
+
+    def own_draws(self, model: pm.Model, method: str, settings: Settings) -> Sampled | None:
+        if method not in ("auto", "gibbs"):
+            return None
+        sampler = Sampler.tuned(self.problem, settings.chains, settings.rng(1))
+        draws, problems = sampler.checked_run(settings.draws)
+        thetas = draws.reshape(-1, *draws.shape[2:])
+        if advice := better_order(self.problem, thetas):
+            warnings.warn(
+                advice, DataWarning, skip_file_prefixes=(__file__.partition("models/m")[0],)
+            )
+        return Sampled("gibbs", self.problem.split(thetas), problems)
+
+    def estimate_evidence(
+        self, model: pm.Model, draws: Callable[[], Draws], rng: np.random.Generator
+    ) -> tuple[Estimate, str]:
+        return log_evidence(self.problem, self.problem.join(draws()), rng), "bridge sampling"
+
+    def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
+        if null is not None:
+            raise InputError(
+                "EM gives estimates and no test. Compare numbers of states with "
+                "bm.select(model, score='bic')."
+            )
+        return maximum_likelihood(self.problem, self.parameters, levels, **options)
+
+    @property
+    def terms(self) -> Sequence[Term]:
+        return state_terms(self.problem.states)
+
+    def submodels(self, search: Search) -> Submodels:
+        return StateCounts(self, search)
+
+    @fit_method
+    def state_probabilities(self, draws: Draws) -> pd.DataFrame:
+        """Tabulate P(state at each step | all the data), averaged over the posterior.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.hmm(bm.datasets.load("geyser").waiting, 2), seed=1)
+        >>> fit.state_probabilities().head(3).round().astype(int).to_numpy().tolist()
+        [[0, 1], [0, 1], [1, 0]]
+        """
+        return paths.state_probabilities(self.problem, self.problem.join(draws))
+
+    @fit_method
+    def best_path(self, draws: Draws) -> pd.Series:
+        """Find the most probable sequence of states (Viterbi's), at the posterior mean.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.hmm(bm.datasets.load("geyser").waiting, 2), seed=1)
+        >>> fit.best_path().head(4).tolist()
+        [1, 1, 0, 1]
+        """
+        return paths.best_path(self.problem, self.problem.join(draws))
+
+    def forecast(
+        self, draws: Draws, steps: int, levels: np.ndarray, rng: np.random.Generator, **future: Any
+    ) -> pd.DataFrame:
+        sequence = derived.forecast_options(**future)
+        return paths.forecast(self.problem, self.problem.join(draws), steps, levels, sequence)
+
+    def predict(
+        self, draws: Draws, new_data: Any, levels: np.ndarray, rng: np.random.Generator | None
+    ) -> pd.DataFrame:
+        raise InputError(
+            "A hidden Markov model has no predictors. Use forecast(steps) for the future, or "
+            "state_probabilities() for the past."
+        )
+
+    def replicate(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> Any:
+        problem = self.problem
+        values = {"transition": np.ones((1, 1)), "initial": np.ones(1), **values}
+        # The first states of a padded draw are a whole model.
+        if 0 < np.count_nonzero(np.any(values["transition"], axis=-1)) < len(values["initial"]):
+            _, problem, (theta,) = next(paths.by_states(problem, problem.join(values)[None]))
+            values = problem.split(theta)
+        kind, bounds = problem.emission.kind, problem.data.bounds
+        return problem.data.like(draw_observations(kind, problem.read(values), bounds, rng))
+
+    def checks(self, draws: Draws, rng: np.random.Generator) -> list[Check]:
+        return hidden_checks(self.problem, self.problem.join(draws), rng)
+
+    def plot(self, kind: str, draws: Draws, rng: np.random.Generator, **options: Any) -> "Figure":
+        if choice(kind, "kind", self.plot_kinds) == "states":
+            return plots.states(self.problem, self.problem.join(draws), **options)
+        if kind == "forecast":
+            return plots.forecast(self, self.problem.data, draws, rng, **options)
+        return plots.transitions(draws["transition"].mean(axis=0), self.state_labels, **options)

@@ -1,0 +1,60 @@
+"""The models with 1 to K hidden states."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesmodels.inputs.terms import Term
+from bayesmodels.models.abilities import Search, Submodels
+from bayesmodels.models.markov import em
+from bayesmodels.models.markov.classical import bic
+from bayesmodels.models.markov.evidence import log_evidence
+from bayesmodels.models.markov.gibbs import Sampler
+from bayesmodels.search.enumeration import Scored
+
+if TYPE_CHECKING:
+    from bayesmodels.models.markov.hidden import HiddenMarkov
+
+
+def state_terms(states: int) -> list[Term]:
+    """Return a term for each state after the first. Each needs those before it."""
+    return [
+        Term(f"{k} states", frozenset(map(str, range(2, k + 1))), ()) for k in range(2, states + 1)
+    ]
+
+
+class StateCounts(Submodels):
+    """Every count is scored once, when the search is made."""
+
+    def __init__(self, full: "HiddenMarkov", search: Search) -> None:
+        self._full, self._fewest = full, 1 + len(search.space.forced)
+        masks = np.concatenate(list(search.space.masks()))
+        logs, errors, problems = np.zeros(len(masks)), np.zeros(len(masks)), []
+        for i, mask in enumerate(masks.tolist()):
+            problem = self.family(mask).problem
+            rng = np.random.default_rng([search.seed, problem.states])
+            if search.score == "bic":
+                top = em.maximise(problem, rng)
+                logs[i] = -bic(problem, top.history[-1]) / 2
+                failed = ["EM did not converge"] * (not top.converged)
+                failed += ["a state collapsed on one value, which voids BIC"] * (top.collapsed > 0)
+            else:
+                draws, failed = Sampler.tuned(problem, 4, rng).checked_run(1000)
+                found = log_evidence(problem, draws.reshape(-1, *draws.shape[2:]), rng)
+                logs[i], errors[i] = found.log, found.error
+            problems += [f"with {problem.states} states, {text}" for text in failed]
+        self._scored, self.problems = Scored(masks, logs, errors), tuple(problems)
+
+    def scores(self) -> Iterator[Scored]:
+        yield self._scored
+
+    def family(self, mask: int) -> "HiddenMarkov":
+        return replace(
+            self._full, problem=self._full.problem.fewer(self._fewest + mask.bit_count())
+        )
+
+    def names(self, masks: np.ndarray) -> dict[str, Sequence[Any]]:
+        counts = [self._fewest + mask.bit_count() for mask in masks.tolist()]
+        return {"model": [f"{k} state{'s' * (k > 1)}" for k in counts], "states": counts}

@@ -1,0 +1,176 @@
+"""The PyMC variables of a hidden Markov model: ordered states, and the data they emit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import _support_point
+from pymc.logprob.abstract import _logprob
+from pytensor.gradient import grad_undefined
+from pytensor.tensor.random.op import RandomVariable
+
+from bayesmodels.models.distributions import RootInverseGamma
+from bayesmodels.models.markov.emissions import Array, Emission, emit
+from bayesmodels.models.transforms import Reparametrised, Tensor, Whitened
+from bayesmodels.numerics import hidden_emissions as kinds
+from bayesmodels.numerics.hidden_steps import smooth
+from bayesmodels.numerics.kernels import kernel
+from bayesmodels.numerics.markov_chains import walk
+from bayesmodels.sampling.ops import KernelOp
+from bayesmodels.sampling.structure import setting
+
+
+@kernel
+def _value_and_slopes(kind: Array, y: Array, bounds: Array, theta: Array) -> tuple[Array, Array]:
+    work, ends = np.empty((2, len(theta), len(y))), bounds.astype(np.int64)
+    log, slopes, _ = smooth(int(kind.item()), y.copy(), ends, work, theta.copy())
+    return np.asarray(log), slopes
+
+
+class ForwardBackward(KernelOp):
+    """The log likelihood, less its constant, and its slopes in θ, from (kind, y, bounds, θ)."""
+
+    kernel = staticmethod(_value_and_slopes)
+    gufunc_signature = "(),(n),(s),(k,w)->(),(k,w)"
+
+    def pullback(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangents: Sequence[Tensor]
+    ) -> list:
+        if not isinstance(cotangents[1].type, pt.TensorType):
+            fixed = [grad_undefined(self, i, value) for i, value in enumerate(inputs[:-1])]
+            return [*fixed, cotangents[0] * outputs[1]]
+        raise NotImplementedError("The likelihood of a hidden Markov model has no second slopes.")
+
+
+def draw_observations(kind: int, theta: Array, bounds: Array, rng: np.random.Generator) -> Array:
+    """Draw a path for each sequence, and what it emits."""
+    k = len(theta)
+    path = walk(theta[:, :k], rng.choice(k, len(bounds) - 1, p=theta[:, k]), bounds, rng)
+    return emit(kind, theta[:, k + 1 :], path, rng)
+
+
+class HiddenMarkovRV(RandomVariable):
+    """The observed steps of all the sequences, from (kind, θ, bounds, their positions)."""
+
+    name = "hidden_markov"
+    signature = "(),(k,w),(s),(m)->(m)"
+    _print_name = ("HiddenMarkov", "\\operatorname{HiddenMarkov}")
+
+    @classmethod
+    def rng_fn(cls, rng: np.random.Generator, *args: Any) -> Array:
+        kind, theta, bounds, positions, size = args
+        size = theta.shape[:-2] if size is None else tuple(size)
+        thetas = np.broadcast_to(theta, (*size, *theta.shape[-2:])).reshape(-1, *theta.shape[-2:])
+        drawn = [draw_observations(int(kind.item()), one, bounds.ravel(), rng) for one in thetas]
+        return np.array(drawn)[:, positions.ravel()].reshape(*size, -1)
+
+
+@_logprob.register(HiddenMarkovRV)
+def _log_likelihood(op: Any, values: Sequence[Tensor], *inputs: Tensor, **options: Any) -> Tensor:
+    (seen,), (_, _, kind, theta, bounds, positions) = values, inputs
+    y = pt.full((bounds[-1],), np.nan)[positions].set(seen)
+    log = ForwardBackward()(kind, y, bounds, theta)[0]
+    if op.dtype == "float64":
+        return log - seen.shape[0] * np.log(2 * np.pi) / 2
+    return log - pt.eq(kind, kinds.POISSON) * pt.gammaln(seen + 1.0).sum()
+
+
+class StatesRV(RandomVariable):
+    """One prior for a parameter of every state, given that ``key`` puts the states in order.
+
+    The inputs are the prior's numbers, the key, and a row for each state where samplers start.
+    ``name`` tells which parameter it is. A key of 0 leaves the states in any order.
+    """
+
+    _print_name = ("OrderedStates", "\\operatorname{OrderedStates}")
+
+    def rng_fn(self, rng: np.random.Generator, *args: Any) -> Array:
+        prior, key, start, size = args[0].ravel(), args[1].ravel(), *args[2:]
+        states = start.shape[-self.ndim_supp]
+        shape = *(start.shape[: -self.ndim_supp] if size is None else size), states
+        if self.name == "emission":
+            rows = rng.dirichlet(prior, shape)
+            return np.take_along_axis(rows, np.argsort(rows @ key)[..., None], axis=-2)
+        if self.name == "mu":
+            values = rng.normal(prior[0], prior[1], shape)
+        else:
+            values = rng.gamma(prior[0], 1 / prior[1], shape) ** (
+                1 if self.name == "rate" else -0.5
+            )
+        return np.sort(values) if key.any() else values
+
+
+@_logprob.register(StatesRV)
+def _log_prior(op: Any, values: Sequence[Tensor], *inputs: Tensor, **options: Any) -> Tensor:
+    (value,), (_, _, prior, key, _) = values, inputs
+    if op.name == "emission":
+        logs, ranks = pm.logp(pm.Dirichlet.dist(prior), value), (value * key).sum(axis=-1)
+    else:
+        one = {
+            "mu": pm.Normal.dist,
+            "rate": pm.Gamma.dist,
+            "sigma": lambda shape, rate: RootInverseGamma.dist(shape, rate, 1.0),
+        }[op.name](prior[0], prior[1])
+        logs, ranks = pm.logp(one, value), value * key[0]
+    orders = pt.gammaln(ranks.shape[-1] + 1.0) * key.max().astype("bool")
+    is_ordered = pt.all(ranks[..., 1:] >= ranks[..., :-1], axis=-1)
+    return pt.switch(is_ordered, logs.sum(axis=-1) + orders, -np.inf)
+
+
+@_support_point.register(StatesRV)
+def _start(op: Any, rv: Tensor, *inputs: Tensor) -> Tensor:
+    return inputs[-1]
+
+
+class Ascending(Reparametrised):
+    """Builds x, or log x, from centre + spread · z₀ and gaps of spread · exp(z)."""
+
+    name = "ascending"
+    ndim_supp = 1
+
+    def __init__(self, centre: float, spread: float, in_logs: bool) -> None:
+        self.centre, self.spread, self.in_logs = setting(centre), setting(spread), in_logs
+
+    def forward(self, value: Tensor, *inputs: Any) -> Tensor:
+        x = ((pt.log(value) if self.in_logs else value) - self.centre) / self.spread
+        return pt.concatenate([x[..., :1], pt.log(x[..., 1:] - x[..., :-1])], axis=-1)
+
+    def _line(self, value: Tensor) -> Tensor:
+        gaps = pt.concatenate([value[..., :1], pt.exp(value[..., 1:])], axis=-1)
+        return self.centre + self.spread * gaps.cumsum(axis=-1)
+
+    def backward(self, value: Tensor, *inputs: Any) -> Tensor:
+        return pt.exp(self._line(value)) if self.in_logs else self._line(value)
+
+    def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
+        log = value[..., 1:].sum(axis=-1) + value.shape[-1] * pt.log(self.spread)
+        return log + self._line(value).sum(axis=-1) if self.in_logs else log
+
+
+def variable(op: RandomVariable, *inputs: Tensor) -> Tensor:
+    """Apply a random variable's Op with a generator of its own, which PyMC seeds when it draws."""
+    return op(*inputs, rng=pt.random.shared_rng(seed=None), return_next_rng=True)[1]
+
+
+def declare_emission(model: pm.Model, emission: Emission, start: Array, noise: float) -> Tensor:
+    """Add the emission's variables, and return them as the last columns of θ."""
+    if emission.kind == kinds.CATEGORICAL:
+        op = StatesRV("emission", signature="(p),(c),(k,c)->(k,c)", dtype="float64")
+        rv = variable(op, *map(setting, (emission.prior, emission.key, start)))
+        simplex = pm.distributions.transforms.simplex
+        return model.register_rv(
+            rv, "emission", dims=("state", "category"), default_transform=simplex
+        )
+    columns = []
+    for j, name in enumerate(emission.variables):
+        centre, spread = (start[0, 0], noise) if name == "mu" else (np.log(start[0, j]), 0.5)
+        transform = Whitened(centre, spread) if name == "mu" else pm.distributions.transforms.log
+        if emission.key[j] and len(start) > 1:
+            transform = Ascending(centre, spread, name != "mu")
+        op = StatesRV(name, signature="(p),(c),(k)->(k)", dtype="float64")
+        inputs = emission.prior[2 * j : 2 * j + 2], emission.key[[j]], start[:, j]
+        rv = variable(op, *map(setting, inputs))
+        columns.append(model.register_rv(rv, name, dims="state", default_transform=transform))
+    return pt.stack(columns, axis=1)
