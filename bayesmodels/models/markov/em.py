@@ -1,12 +1,12 @@
 """Maximum likelihood by EM, from several starts."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
 from bayesmodels.models.markov.emissions import Array
 from bayesmodels.models.markov.problem import Problem
+from bayesmodels.models.markov.starts import starting_point
 from bayesmodels.numerics.hidden_emissions import CATEGORICAL, NORMAL
 from bayesmodels.numerics.hidden_steps import em_step
 
@@ -14,7 +14,7 @@ STARTS, MOST_ITERATIONS, TOLERANCE = 10, 2000, 1e-10
 FLOOR = 1e-3
 """No σ falls below this share of the data's noise. At σ = 0 the likelihood has no bound."""
 _ROUGH_TOLERANCE, _ROUGH_ITERATIONS = 3e-6, 150
-_WINDOWS, _WINDOW, _GUESSED_FROM = 40, 250, 2000
+_WINDOWS, _WINDOW = 40, 250
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,48 +85,17 @@ def _leap(
     return leap, length
 
 
-def starting_point(problem: Problem, number: int, rng: np.random.Generator) -> Array:
-    """Give each state a group of observations: clusters, quantiles or stretches of time."""
-    k, seen = problem.states, problem.data.seen
-    sample = seen[:: len(seen) // _GUESSED_FROM + 1]
-    if number == 1:
-        groups = np.array_split(np.sort(sample), k)
-    elif number % 3 == 2:
-        length = int(rng.integers(3, max(min(len(seen) // k, 60), 4)))
-        groups = [seen[first : first + length] for first in rng.integers(len(seen), size=k)]
-    else:
-        groups = _clusters(np.sort(sample), k, rng, 4 if number == 0 else 1)
-    stay = 0.5 if number < 2 else rng.uniform(0, 0.95)
-    moves = rng.dirichlet(np.full(k, 100 if number < 2 else 2), k)
-    emission = problem.emission.guess(groups, problem.noise)
-    return np.column_stack([stay * np.eye(k) + (1 - stay) * moves, np.full(k, 1 / k), emission])
-
-
-def _clusters(values: Array, k: int, rng: np.random.Generator, tries: int) -> list[Array]:
-    """Cut sorted values by k-means, from the best of some seedings that favour far points."""
-    centres = np.empty((tries, k))
-    squares = np.full((tries, len(values)), np.ptp(values) ** 2)
-    for j in range(k):
-        cumulative = np.cumsum(squares + 1e-300, axis=1)
-        chosen = (cumulative < rng.random((tries, 1)) * cumulative[:, -1:]).sum(axis=1)
-        centres[:, j] = values[chosen]
-        squares = np.minimum(squares, (values - centres[:, j, None]) ** 2)
-    best, sums = np.sort(centres[squares.sum(axis=1).argmin()]), np.append(0, np.cumsum(values))
-    for _ in range(2 * tries):
-        ends = np.array([0, *np.searchsorted(values, (best[1:] + best[:-1]) / 2), len(values)])
-        sizes = ends[1:] - ends[:-1]
-        best = np.where(sizes > 0, (sums[ends[1:]] - sums[ends[:-1]]) / np.maximum(sizes, 1), best)
-    return [values[a:b] if b > a else values for a, b in pairwise(ends)]
-
-
 def _excerpt(problem: Problem) -> Problem:
-    """Cut long data down to evenly spaced windows, which suffice to tell good starts from bad."""
+    """Cut long data down to evenly spaced windows, and those that hold its extremes."""
     data = problem.data
     if len(data.values) <= 2 * _WINDOWS * _WINDOW:
         return problem
-    firsts = np.linspace(0, len(data.values) - _WINDOW, _WINDOWS).astype(int)
+    windows = np.arange(len(data.values) // _WINDOW + 1)
+    extremes = np.array([np.nanargmin(data.values), np.nanargmax(data.values)]) // _WINDOW
+    firsts = np.union1d(windows[:: len(windows) // _WINDOWS], extremes) * _WINDOW
     positions = (firsts[:, None] + np.arange(_WINDOW)).ravel()
-    starts = np.flatnonzero(np.isin(positions, np.append(firsts, data.bounds)))
+    positions = positions[positions < len(data.values)]
+    starts = np.flatnonzero(np.isin(positions, np.append(firsts, data.bounds), kind="sort"))
     bounds = np.append(starts, len(positions))
     return replace(problem, data=replace(data, values=data.values[positions], bounds=bounds))
 
@@ -179,14 +148,3 @@ def maximise(
         best = last if best is None or last.merit > best.merit else best
     assert best is not None
     return best
-
-
-def first_guess(problem: Problem) -> Array:
-    """Return emissions from the data's quantiles, strictly in order, for samplers to start at."""
-    seen, k, emission = problem.data.seen, problem.states, problem.emission
-    groups = np.array_split(np.sort(seen[:: len(seen) // _GUESSED_FROM + 1]), k)
-    guess, steps = emission.guess(groups, problem.noise), np.arange(k)[:, None]
-    guess = guess[np.argsort(guess @ emission.key)]
-    if emission.kind == CATEGORICAL:
-        return guess + steps / (2 * k) * ((emission.key == emission.key.max()) - guess)
-    return guess + steps * emission.key * problem.noise / 10

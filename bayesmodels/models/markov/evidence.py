@@ -15,19 +15,25 @@ from bayesmodels.sampling.bridge import solve_bridge
 from bayesmodels.sampling.importance import BLOCK
 from bayesmodels.sampling.student_mixture import StudentMixture
 
-_AIM, _MOST_PROPOSALS, _MOST_WORK, _LEAST_DRAWS = 0.014, 2**16, 3 * 10**9, 2000
+_AIM, _GOOD_ENOUGH = 0.014, 0.02
+_LEAST_DRAWS, _MOST_DRAWS, _MOST_PROPOSALS, _MOST_WORK = 2000, 16_000, 2**16, 6 * 10**9
 
 
-def log_evidence(problem: Problem, thetas: Array, rng: np.random.Generator) -> Estimate:
-    """Start from draws that lie chain after chain, and draw more if those are too few."""
-    if len(thetas) >= max(_LEAST_DRAWS, 10 * problem.free):
-        found = _bridge(problem, thetas, rng)
-        if found.error <= 0.02:
+def log_evidence(
+    problem: Problem, thetas: Array, rng: np.random.Generator, sampler: Sampler | None = None
+) -> Estimate:
+    """Start from draws that lie chain after chain, and add more if those are too few."""
+    found, least = None, max(_LEAST_DRAWS, 20 * problem.free)
+    if len(thetas) >= least and (found := _bridge(problem, thetas, rng)).error <= _GOOD_ENOUGH:
+        return found
+    sampler, count = sampler or Sampler.tuned(problem, 4, rng), 2 * least
+    if found:
+        wanted = len(thetas) * ((found.error / _AIM) ** 2 - 1)
+        count = int(min(wanted, _MOST_DRAWS, _MOST_WORK / (sampler.thin * problem.cost)))
+        if count < len(thetas) / 2:
             return found
-    sampler = Sampler.tuned(problem, 4, rng)
-    affordable = _MOST_WORK // (4 * sampler.thin * problem.cost)
-    draws = sampler.run(max(min(affordable, 4000), 1000, 3 * problem.free))
-    return _bridge(problem, draws.reshape(-1, *thetas.shape[1:]), rng)
+    more = sampler.run(count // len(sampler.thetas)).reshape(-1, *thetas.shape[1:])
+    return _bridge(problem, np.concatenate([thetas, more]) if found else more, rng)
 
 
 def _bridge(problem: Problem, thetas: Array, rng: np.random.Generator) -> Estimate:

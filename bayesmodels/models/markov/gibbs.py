@@ -16,10 +16,13 @@ from bayesmodels.models.markov.problem import Problem
 from bayesmodels.numerics.hidden_steps import gibbs_sweeps
 from bayesmodels.numerics.logspace import draw_rows
 from bayesmodels.sampling.diagnostics import convergence_problems, effective_size
+from bayesmodels.sampling.progress import track
 from bayesmodels.sampling.student_mixture import StudentMixture
 
 COMPONENTS = 12
-_SCOUTS, _WARM_UP, _PILOT = 12, 40, 120
+_SCOUTS, _WARM_UP, _PILOT = 12, 30, 120
+_BETWEEN = 4
+"""The draws between two jumps, each of which costs some Python."""
 _MOST_WORK = 10**10
 """Thinning stops growing when the sweeps of one run would cost this much: about ten seconds."""
 
@@ -37,16 +40,16 @@ class Sampler:
     @classmethod
     def tuned(cls, problem: Problem, chains: int, rng: np.random.Generator) -> "Sampler":
         """Send scouts out from EM's maxima, and learn from them how to move."""
-        count = max(chains, _SCOUTS if problem.cost < 10**6 else 4)
         climbs = em.rough_climbs(problem, _SCOUTS, rng, 50)
-        sampler = cls(problem, rng, np.array([climbs[i % len(climbs)].theta for i in range(count)]))
+        sampler = cls(problem, rng, np.array([climb.theta for climb in climbs]))
         sampler.run(_WARM_UP)
-        sampler._recall_stragglers()
+        count = max(chains, _SCOUTS if problem.cost < 10**6 else 4)
+        sampler._regroup(count)
         draws = sampler.run(_PILOT)
         if (time := sampler._correlation_time(draws)) > 8:
             for thin in 3, 6, 6:
                 sampler.thin = sampler._affordable(thin, 4 * count * _PILOT)
-                sampler._recall_stragglers()
+                sampler._regroup(count)
                 draws = sampler.run(2 * _PILOT)
                 sampler.refit(draws)
             time = sampler._correlation_time(draws)
@@ -57,13 +60,16 @@ class Sampler:
     def _affordable(self, thin: int, draws: int) -> int:
         return max(min(thin, _MOST_WORK // (draws * self.problem.cost)), 1)
 
-    def _recall_stragglers(self) -> None:
-        """Move the chains that are stuck far below the best, where there is no mass to speak of."""
-        draws, coordinates = self.run(10), Coordinates(self.problem)
-        points = coordinates.of(draws.reshape(-1, *draws.shape[2:]))
-        heights = coordinates.evaluate(points)[1].reshape(len(draws), -1).mean(axis=1)
-        is_near = heights >= heights.max() - 10 - self.problem.free
-        self.thetas[~is_near] = self.rng.choice(self.thetas[is_near], np.sum(~is_near))
+    def _regroup(self, count: int) -> None:
+        """Make so many chains of those that are not stuck where there is no mass to speak of."""
+        points = self._points(self.run(_WARM_UP))
+        heights = Coordinates(self.problem).evaluate(np.concatenate(points))[1]
+        # Height times width is a rough measure of the mass, so the margin is generous.
+        masses = heights.reshape(len(points), -1).mean(axis=1) + np.log(points.std(axis=1)).sum(
+            axis=1
+        )
+        near = np.sum(masses >= masses.max() - 12 - 2 * self.problem.states)
+        self.thetas = self.thetas[np.resize(np.argsort(-masses)[:near], count)]
 
     def _points(self, draws: Array) -> Array:
         points = Coordinates(self.problem).of(draws.reshape(-1, *draws.shape[2:]))
@@ -85,15 +91,16 @@ class Sampler:
         problem, chains = self.problem, len(self.thetas)
         priors, arguments = (problem.concentration, problem.emission.prior), problem.arguments()
         kept = np.empty((chains, draws, *self.thetas.shape[1:]))
-        # A jump costs some Python, so short data get several sweeps and draws between two.
-        between = 4 if self.mixture else draws
-        for first in range(0, draws, between):
-            part = kept[:, first : first + between]
+        batches = problem.batches(
+            draws, 2 * chains * self.thin, _BETWEEN if self.mixture else draws
+        )
+        for batch in track(list(batches), "Gibbs sampling"):
+            length = batch.stop - batch.start
             if self.mixture:
-                self._jump(self.mixture, between * self.thin)
-            for batch in problem.batches(part.shape[1], 2 * chains * self.thin):
-                sizes = batch.stop - batch.start, self.thin
-                part[:, batch] = gibbs_sweeps(*arguments, self.thetas, priors, self.rng, *sizes)
+                self._jump(self.mixture, length * self.thin)
+            kept[:, batch] = gibbs_sweeps(
+                *arguments, self.thetas, priors, self.rng, length, self.thin
+            )
         return problem.ordered(kept)
 
     def _jump(self, mixture: StudentMixture, tries: int) -> None:

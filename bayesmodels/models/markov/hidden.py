@@ -19,12 +19,13 @@ from bayesmodels.inputs.terms import Term
 from bayesmodels.models.abilities import Check, Estimates, Sampled, Search, Submodels, fit_method
 from bayesmodels.models.factory import data
 from bayesmodels.models.family import Family
-from bayesmodels.models.markov import derived, em, paths, plots
+from bayesmodels.models.markov import derived, paths, plots
 from bayesmodels.models.markov.checks import better_order, hidden_checks
 from bayesmodels.models.markov.classical import maximum_likelihood
 from bayesmodels.models.markov.evidence import log_evidence
 from bayesmodels.models.markov.gibbs import Sampler
 from bayesmodels.models.markov.problem import Problem
+from bayesmodels.models.markov.starts import first_guess
 from bayesmodels.models.markov.submodels import StateCounts, state_terms
 from bayesmodels.models.markov.variables import (
     HiddenMarkovRV,
@@ -110,7 +111,7 @@ class HiddenMarkov(derived.LongRun, Family):
         else:
             transition = pm.Deterministic("transition", pt.ones((1, 1)), dims=("from", "to"))
             initial = pm.Deterministic("initial", pt.ones(1), dims="state")
-        emission = declare_emission(model, problem.emission, em.first_guess(problem), problem.noise)
+        emission = declare_emission(model, problem.emission, first_guess(problem), problem.noise)
         theta = pt.concatenate([transition, initial[:, None], emission], axis=1)
         y = variable(
             HiddenMarkovRV(dtype=observed.dtype.name),

@@ -16,6 +16,7 @@ from bayesmodels.numerics.hidden_emissions import fill_log_densities
 from bayesmodels.numerics.hidden_states import viterbi
 from bayesmodels.numerics.hidden_steps import smooth
 from bayesmodels.numerics.logspace import log_of
+from bayesmodels.sampling.progress import track
 
 _MOST_WORK, _LEAST_DRAWS = 4 * 10**9, 200
 
@@ -41,7 +42,7 @@ def smoothed(problem: Problem, thetas: Array) -> Array:
     )
     for _, smaller, group in by_states(problem, thetas):
         arguments = smaller.arguments()
-        for theta in group:
+        for theta in track(group, "Smoothing"):
             smooth(*arguments, theta)
             total[: smaller.states] += arguments[-1][1]
     total /= len(thetas)

@@ -58,9 +58,9 @@ class Problem:
         work = np.empty((2, self.states, len(self.data.values)))
         return self.emission.kind, self.data.values, self.data.bounds, work
 
-    def batches(self, count: int, passes: int = 1) -> Iterator[slice]:
+    def batches(self, count: int, passes: int = 1, most: int = 2**20) -> Iterator[slice]:
         """Cut work into pieces, so that an interrupt is soon heard."""
-        size = max(_WORK_BETWEEN_RETURNS // (self.cost * passes), 1)
+        size = max(min(_WORK_BETWEEN_RETURNS // (self.cost * passes), most), 1)
         return (slice(first, min(first + size, count)) for first in range(0, count, size))
 
     def filter(self, thetas: Array) -> tuple[Array, Array]:

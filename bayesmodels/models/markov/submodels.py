@@ -12,6 +12,7 @@ from bayesmodels.models.markov import em
 from bayesmodels.models.markov.classical import bic
 from bayesmodels.models.markov.evidence import log_evidence
 from bayesmodels.models.markov.gibbs import Sampler
+from bayesmodels.sampling.progress import track
 from bayesmodels.search.enumeration import Scored
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class StateCounts(Submodels):
         self._full, self._fewest = full, 1 + len(search.space.forced)
         masks = np.concatenate(list(search.space.masks()))
         logs, errors, problems = np.zeros(len(masks)), np.zeros(len(masks)), []
-        for i, mask in enumerate(masks.tolist()):
+        for i, mask in enumerate(track(masks.tolist(), "Numbers of states")):
             problem = self.family(mask).problem
             rng = np.random.default_rng([search.seed, problem.states])
             if search.score == "bic":
@@ -41,8 +42,9 @@ class StateCounts(Submodels):
                 failed = ["EM did not converge"] * (not top.converged)
                 failed += ["a state collapsed on one value, which voids BIC"] * (top.collapsed > 0)
             else:
-                draws, failed = Sampler.tuned(problem, 4, rng).checked_run(1000)
-                found = log_evidence(problem, draws.reshape(-1, *draws.shape[2:]), rng)
+                sampler = Sampler.tuned(problem, 4, rng)
+                draws, failed = sampler.checked_run(1000)
+                found = log_evidence(problem, draws.reshape(-1, *draws.shape[2:]), rng, sampler)
                 logs[i], errors[i] = found.log, found.error
             problems += [f"with {problem.states} states, {text}" for text in failed]
         self._scored, self.problems = Scored(masks, logs, errors), tuple(problems)
