@@ -1,7 +1,7 @@
 """One or several sequences of numbers or labels, laid end to end."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -67,6 +67,13 @@ class Sequences:
         return Sequences(
             values, np.array([0, len(values)]), {0: index}, None, self.name, self.labels
         )
+
+    def head(self, count: int) -> "Sequences":
+        """Keep the first steps, taking the sequences one after another."""
+        bounds = np.append(self.bounds[self.bounds < count], count)
+        parts = zip(self.indexes.items(), np.diff(bounds), strict=False)
+        indexes = {key: index[:length] for (key, index), length in parts}
+        return replace(self, values=self.values[:count], bounds=bounds, indexes=indexes)
 
     def future(self, steps: int) -> pd.Index:
         """Continue the index of one sequence if it is regular, or else its positions."""

@@ -202,3 +202,10 @@ def test_the_check_finds_second_order_memory_and_the_plots_show_the_posterior():
     assert image[0, 0] == pytest.approx(0.5)
     assert len(family.plot("forecast", draws, rng, steps=5).axes[0].lines[0].get_xdata()) == 5
     pyplot.close("all")
+
+
+def test_the_sequential_bayes_factor_keeps_all_the_states():
+    table = bm.fit(bm.markov_chain([list("aabab"), list("cabc")])).sequential("independence").table
+    moves = list(pairwise("aaba"))
+    assert table.index[-1] == 9
+    assert table.log_bf[4] == pytest.approx(urn([(0, b) for _, b in moves], 3) - urn(moves, 3))

@@ -259,3 +259,21 @@ def test_plots_show_the_path_and_the_forecast(geyser):
     assert np.allclose(line.get_ydata(), geyser.forecast(3)["mean"])
     assert family.widened(2).problem.emission.prior[1] == np.ptp(WAITING)
     pyplot.close("all")
+
+
+def test_an_outlier_in_a_long_series_is_given_the_spare_state():
+    path = bm.TransitionMatrix([[0.95, 0.05], [0.05, 0.95]]).simulate(25_000, seed=1)
+    y = np.random.default_rng(0).normal(5.0 * path)
+    y[12_345] = 55
+    fit = bm.fit(bm.hmm(y, 3), draws=100, seed=1)
+    assert fit.state_probabilities()[2].sum() == pytest.approx(1)
+    assert fit.best_path()[12_345] == 2
+
+
+def test_simulation_and_a_saved_fit(geyser, tmp_path):
+    stuck = {"transition": np.eye(2), "initial": [0, 1], "mu": [0, 9], "sigma": 2}
+    y = bm.simulate(geyser.model, seed=1, **stuck)
+    assert y.index.equals(geyser.best_path().index)
+    assert stats.kstest(y, stats.norm(9, 2).cdf).pvalue > 0.001
+    geyser.save(tmp_path / "fit.nc")
+    assert bm.load(tmp_path / "fit.nc").forecast(2).equals(geyser.forecast(2))

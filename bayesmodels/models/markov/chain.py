@@ -1,6 +1,6 @@
 """The Markov chain whose states are seen, with its exact Dirichlet posterior."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -148,9 +148,14 @@ class MarkovChain(derived.LongRun, ExactFamily):
         return DirichletPosterior(self.parameters, self.alpha, 1).probability(inequalities)
 
     def widened(self, factor: float) -> Self:
-        """Dividing the concentration by factor² widens the prior of a long run of frequencies."""
+        """A Dirichlet's variance is about inverse to its concentration, which is divided."""
         label = self.label if factor == 1 else f"{self.label} / {factor**2:.4g}"
         return replace(self, alpha=self.alpha / factor**2, label=label)
+
+    def arrival(self, outcomes: Any) -> tuple[int, Callable[[int], Self]]:
+        """The first steps keep all the states, seen by then or not."""
+        derived.no_outcomes(outcomes)
+        return len(self.sequences.values), lambda n: replace(self, sequences=self.sequences.head(n))
 
     def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
         if null is not None:

@@ -57,6 +57,12 @@ def forecast_options(sequence: Hashable | None = None, **others: Any) -> Hashabl
     return sequence
 
 
+def no_outcomes(outcomes: Any) -> None:
+    """Refuse an order of arrival for data that have their own."""
+    if outcomes is not None:
+        raise InputError("outcomes= is for counts. This model takes its steps in their own order.")
+
+
 def predictive_check(
     name: str, seen: np.ndarray | float, replicated: np.ndarray, advice: str
 ) -> Check:

@@ -112,12 +112,10 @@ def hmm(
             f"A hidden Markov model can have at most {MOST_HIDDEN_STATES} states, and states × "
             f"steps at most {MOST_CELLS:,}; this one has {states} × {len(data.values):,}."
         )
-    if states > len(data.seen):
-        raise InputError(f"{len(data.seen)} observations cannot show {states} states.")
     chosen, noise = priors.by_variable(prior, emission), priors.noise_scale(data.seen)
     emits = priors.read_emission(emission, chosen, order, data, noise)
     concentration = priors.chain_concentrations(chosen, states)
-    return build(HiddenMarkov(Problem(data, emits, concentration, noise)))
+    return build(HiddenMarkov(Problem(data, emits, concentration, noise).checked()))
 
 
 def _observations(y: Any, emission: str) -> Sequences:

@@ -1,9 +1,11 @@
 """The hidden Markov family."""
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -44,6 +46,8 @@ from bayesmodels.sampling.structure import setting
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_INSIDE = str(Path(__file__).parents[2]), functools.__file__.removesuffix(".py")
+"""A warning points past these files, at the user's line."""
 _PRIOR_BLOCKS, _PRIOR_BLOCK = 10, 20_000
 
 
@@ -139,6 +143,11 @@ class HiddenMarkov(derived.LongRun, Family):
         emission = self.problem.emission.widened(factor)
         return replace(self, problem=replace(self.problem, emission=emission))
 
+    def arrival(self, outcomes: Any) -> tuple[int, Callable[[int], Self]]:
+        """The first steps keep the prior that was scaled to all the data."""
+        derived.no_outcomes(outcomes)
+        return len(self.problem.data.values), lambda n: replace(self, problem=self.problem.head(n))
+
     def own_draws(self, model: pm.Model, method: str, settings: Settings) -> Sampled | None:
         if method not in ("auto", "gibbs"):
             return None
@@ -146,9 +155,7 @@ class HiddenMarkov(derived.LongRun, Family):
         draws, problems = sampler.checked_run(settings.draws)
         thetas = draws.reshape(-1, *draws.shape[2:])
         if advice := better_order(self.problem, thetas):
-            warnings.warn(
-                advice, DataWarning, skip_file_prefixes=(__file__.partition("models/m")[0],)
-            )
+            warnings.warn(advice, DataWarning, skip_file_prefixes=_INSIDE)
         return Sampled("gibbs", self.problem.split(thetas), problems)
 
     def estimate_evidence(

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayesmodels.errors import InputError
 from bayesmodels.inputs.sequences import Sequences
 from bayesmodels.models.markov.emissions import Array, Emission
 from bayesmodels.models.markov.matrix import probabilities
@@ -30,6 +31,12 @@ class Problem:
     """The Dirichlet priors of θ's first K + 1 columns."""
     noise: float
     """The rough size of an observation's noise."""
+
+    def checked(self) -> Self:
+        """Refuse data that are too few to fit."""
+        if (count := len(self.data.seen)) < self.states:
+            raise InputError(f"{count} observations cannot show {self.states} states.")
+        return self
 
     @property
     def states(self) -> int:
@@ -52,6 +59,10 @@ class Problem:
     def fewer(self, states: int) -> Self:
         """Return the same model with fewer states."""
         return replace(self, concentration=self.concentration[:states, [*range(states), -1]])
+
+    def head(self, count: int) -> Self:
+        """Return the same model of only the first steps."""
+        return replace(self, data=self.data.head(count)).checked()
 
     def arguments(self) -> tuple[int, Array, Array, Array]:
         """Return the first arguments of the kernels in `hidden_steps`, with new scratch space."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,10 +28,14 @@ def state_terms(states: int) -> list[Term]:
 
 
 class StateCounts(Submodels):
-    """Every count is scored once, when the search is made."""
+    """Every count is scored once, when a score is first needed."""
 
     def __init__(self, full: "HiddenMarkov", search: Search) -> None:
-        self._full, self._fewest = full, 1 + len(search.space.forced)
+        self._full, self._search, self._fewest = full, search, 1 + len(search.space.forced)
+
+    @cached_property
+    def _scored(self) -> Scored:
+        search = self._search
         masks = np.concatenate(list(search.space.masks()))
         logs, errors, problems = np.zeros(len(masks)), np.zeros(len(masks)), []
         for i, mask in enumerate(track(masks.tolist(), "Numbers of states")):
@@ -47,7 +52,8 @@ class StateCounts(Submodels):
                 found = log_evidence(problem, draws.reshape(-1, *draws.shape[2:]), rng, sampler)
                 logs[i], errors[i] = found.log, found.error
             problems += [f"with {problem.states} states, {text}" for text in failed]
-        self._scored, self.problems = Scored(masks, logs, errors), tuple(problems)
+        self.problems = tuple(problems)
+        return Scored(masks, logs, errors)
 
     def scores(self) -> Iterator[Scored]:
         yield self._scored
