@@ -154,6 +154,7 @@ def _search(selected: Selected) -> dict[str, Any]:
         "arguments": (selected.space.prior, selected.score, selected.method, selected.seed),
         "walk": selected.walk,
         "exploration": selected.exploration,
+        "problems": submodels.problems,
         "refined": (submodels.scored, submodels.sampled, submodels.problems)
         if isinstance(submodels, Refined)
         else None,
@@ -165,6 +166,8 @@ def _selected(model: pm.Model, search: dict[str, Any]) -> Selected:
     family, space, submodels = open_search(model, search["keep"], *search["arguments"])
     if search["refined"]:
         submodels = Refined(submodels, *search["refined"])
+    elif problems := search.get("problems"):
+        submodels.problems = tuple(problems)
     return Selected(
         model,
         family,

@@ -80,7 +80,7 @@ def test_a_long_series_with_a_wild_outlier_matches_log_space():
 )
 def test_the_maximum_is_that_of_hmmlearn(emission, k, y, peer, options):
     x, settings = y.to_numpy()[:, None], {"n_iter": 500, "tol": 1e-8, "implementation": "scaling"}
-    runs = [peer(k, random_state=seed, **settings, **options).fit(x) for seed in range(8)]
+    runs = [peer(k, random_state=seed, **settings, **options).fit(x) for seed in range(5)]
     found = bm.classical(bm.hmm(y, k, emission=emission))
     assert found.converged
     assert found.log_likelihood == pytest.approx(max(run.score(x) for run in runs), abs=1e-4)
@@ -118,13 +118,14 @@ def test_more_starts_never_do_worse():
     assert (np.diff(logs) > -1e-4).all()
 
 
-def test_a_collapsed_state_is_held_by_a_floor_and_reported():
+def test_a_collapsed_state_is_held_by_a_floor_and_reported(tmp_path):
     y = np.append(np.random.default_rng(0).normal(size=60), np.full(40, 9.0))
     with pytest.warns(bm.DataWarning, match="collapsed"):
         found = bm.classical(bm.hmm(y, 2))
     assert found.details["collapsed_states"] == 1
     assert np.isfinite(found.log_likelihood)
-    assert "collapsed" in repr(bm.select(bm.hmm(y, 2), score="bic"))
+    bm.select(bm.hmm(y, 2), score="bic", seed=1).save(tmp_path / "counts.nc")
+    assert "collapsed" in repr(bm.load(tmp_path / "counts.nc"))
     assert bm.fit(bm.hmm(y, 2), seed=1).interval("sigma[1]")[0] > 0.05
 
 

@@ -2,10 +2,12 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
+import pytensor.tensor as pt
 import pytest
 from matplotlib import pyplot
 from pytensor.gradient import verify_grad
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import bayesmodels as bm
 from bayesmodels.models.markov.gibbs import Sampler
@@ -181,7 +183,7 @@ def test_several_labelled_sequences():
 
 
 def test_a_bayes_factor_uses_the_ordered_prior():
-    fit = bm.fit(short("poisson", 2), seed=1)
+    fit = bm.fit(short("poisson", 2), draws=5000, seed=1)
     prior, posterior = stats.gamma(2, scale=2).sf(1) ** 2, fit.probability("rate[0] > 1")
     found = fit.bayes_factor("rate[0] > 1")
     assert abs(found.log - (special.logit(posterior) - special.logit(prior))) < 4 * found.error
@@ -193,6 +195,7 @@ def test_a_bayes_factor_uses_the_ordered_prior():
 def test_the_pymc_density_is_prior_times_likelihood_times_the_orders(emission):
     y = [np.array([0, np.nan, 2, 1]), np.array([2])]
     model = bm.hmm(y, 3, emission=emission, prior=PRIORS[emission])
+    assert model.logp().ndim == 0
     names = [rv.name for rv in model.free_RVs]
     drawn = pm.draw(model.free_RVs, random_seed=1, mode="FAST_COMPILE")
     values = dict(zip(names, drawn, strict=True))
@@ -207,6 +210,24 @@ def test_the_pymc_density_is_prior_times_likelihood_times_the_orders(emission):
     plain = pm.model.transform.conditioning.remove_value_transforms(model)
     found = plain.compile_logp(mode="FAST_COMPILE")(values)
     assert found == pytest.approx(prior + special.logsumexp(log_joint(y, values)[1]))
+
+
+@pytest.mark.parametrize("order", ["mu", "sigma"])
+def test_the_transforms_of_normal_states_have_the_right_volume(order):
+    model = bm.hmm(WAITING[:20], 3, order=order)
+    assert set(model.coords) == {"from", "to", "state", "row"}
+    terms = model.logp(sum=False)
+    assert [term.ndim for term in terms[2:]] == [0, 0, 0]
+    for name in "mu", "sigma":
+        transform, z = model.rvs_to_transforms[model[name]], pt.vector()
+        x = transform.backward(z)
+        outputs = [x, transform.forward(x), transform.log_jac_det(z)]
+        mapped, point = pytensor.function([z], outputs, mode="FAST_COMPILE"), np.array([1, -2, 0.5])
+        values, back, log_volume = mapped(point)
+        slopes = optimize.approx_fprime(point, lambda p, f=mapped: f(p)[0])
+        assert np.allclose(back, point)
+        assert log_volume == pytest.approx(np.linalg.slogdet(slopes).logabsdet, abs=1e-5)
+        assert (np.diff(values) > 0).all() == (name == order)
 
 
 @pytest.mark.parametrize("kind", range(3))

@@ -23,8 +23,9 @@ def log_evidence(
     problem: Problem, thetas: Array, rng: np.random.Generator, sampler: Sampler | None = None
 ) -> Estimate:
     """Start from draws that lie chain after chain, and add more if those are too few."""
-    found, least = None, max(_LEAST_DRAWS, 20 * problem.free)
-    if len(thetas) >= least and (found := _bridge(problem, thetas, rng)).error <= _GOOD_ENOUGH:
+    least = max(_LEAST_DRAWS, 20 * problem.free)
+    found = _bridge(problem, thetas, rng) if len(thetas) >= least else None
+    if found and found.error <= _GOOD_ENOUGH:
         return found
     sampler, count = sampler or Sampler.tuned(problem, 4, rng), 2 * least
     if found:

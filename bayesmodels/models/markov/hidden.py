@@ -124,7 +124,7 @@ class HiddenMarkov(derived.LongRun, Family):
             data(model, "bounds", problem.data.bounds),
             data(model, "position", np.flatnonzero(problem.data.present), "row"),
         )
-        model.register_rv(y, "y", observed=data(model, "y_data", observed, "row"), dims="row")
+        model.register_rv(y, "y", observed=data(model, "y_data", observed, "row"), dims=("row",))
 
     def restrict(self, equalities: Region) -> Self:
         raise InputError(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions import transforms
 from pymc.distributions.distribution import _support_point
 from pymc.logprob.abstract import _logprob
 from pytensor.gradient import grad_undefined
@@ -13,7 +14,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from bayesmodels.models.distributions import RootInverseGamma
 from bayesmodels.models.markov.emissions import Array, Emission, emit
-from bayesmodels.models.transforms import Reparametrised, Tensor, Whitened
+from bayesmodels.models.transforms import Reparametrised, Tensor
 from bayesmodels.numerics import hidden_emissions as kinds
 from bayesmodels.numerics.hidden_steps import smooth
 from bayesmodels.numerics.kernels import kernel
@@ -124,29 +125,46 @@ def _start(op: Any, rv: Tensor, *inputs: Tensor) -> Tensor:
     return inputs[-1]
 
 
-class Ascending(Reparametrised):
-    """Builds x, or log x, from centre + spread · z₀ and gaps of spread · exp(z)."""
+class ByState(Reparametrised):
+    """Sets x, or log x, to centre + spread · u. Either u is z, or it ascends from z₀ by exp(z)."""
 
-    name = "ascending"
+    name = "statewise"  # PyMC cannot parse a name that has an underscore.
     ndim_supp = 1
 
-    def __init__(self, centre: float, spread: float, in_logs: bool) -> None:
-        self.centre, self.spread, self.in_logs = setting(centre), setting(spread), in_logs
+    def __init__(self, centre: float, spread: float, in_logs: bool, ascends: bool) -> None:
+        self.centre, self.spread = setting(centre), setting(spread)
+        self.in_logs, self.ascends = in_logs, ascends
 
     def forward(self, value: Tensor, *inputs: Any) -> Tensor:
-        x = ((pt.log(value) if self.in_logs else value) - self.centre) / self.spread
-        return pt.concatenate([x[..., :1], pt.log(x[..., 1:] - x[..., :-1])], axis=-1)
+        u = ((pt.log(value) if self.in_logs else value) - self.centre) / self.spread
+        return transforms.ordered.forward(u) if self.ascends else u
 
     def _line(self, value: Tensor) -> Tensor:
-        gaps = pt.concatenate([value[..., :1], pt.exp(value[..., 1:])], axis=-1)
-        return self.centre + self.spread * gaps.cumsum(axis=-1)
+        u = transforms.ordered.backward(value) if self.ascends else value
+        return self.centre + self.spread * u
 
     def backward(self, value: Tensor, *inputs: Any) -> Tensor:
         return pt.exp(self._line(value)) if self.in_logs else self._line(value)
 
     def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
-        log = value[..., 1:].sum(axis=-1) + value.shape[-1] * pt.log(self.spread)
-        return log + self._line(value).sum(axis=-1) if self.in_logs else log
+        logs = pt.log(self.spread) + (self._line(value) if self.in_logs else pt.zeros_like(value))
+        return logs.sum(axis=-1) + (value[..., 1:].sum(axis=-1) if self.ascends else 0)
+
+
+class RowSimplex(Reparametrised):
+    """PyMC's simplex transform on each row of a matrix that has one joint density."""
+
+    name = "simplex"
+    ndim_supp = 2
+
+    def forward(self, value: Tensor, *inputs: Any) -> Tensor:
+        return transforms.simplex.forward(value)
+
+    def backward(self, value: Tensor, *inputs: Any) -> Tensor:
+        return transforms.simplex.backward(value)
+
+    def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
+        return transforms.simplex.log_jac_det(value).sum(axis=-1)
 
 
 def variable(op: RandomVariable, *inputs: Tensor) -> Tensor:
@@ -159,18 +177,15 @@ def declare_emission(model: pm.Model, emission: Emission, start: Array, noise: f
     if emission.kind == kinds.CATEGORICAL:
         op = StatesRV("emission", signature="(p),(c),(k,c)->(k,c)", dtype="float64")
         rv = variable(op, *map(setting, (emission.prior, emission.key, start)))
-        simplex = pm.distributions.transforms.simplex
         return model.register_rv(
-            rv, "emission", dims=("state", "category"), default_transform=simplex
+            rv, "emission", dims=("state", "category"), default_transform=RowSimplex()
         )
     columns = []
     for j, name in enumerate(emission.variables):
         centre, spread = (start[0, 0], noise) if name == "mu" else (np.log(start[0, j]), 0.5)
-        transform = Whitened(centre, spread) if name == "mu" else pm.distributions.transforms.log
-        if emission.key[j] and len(start) > 1:
-            transform = Ascending(centre, spread, name != "mu")
+        transform = ByState(centre, spread, name != "mu", bool(emission.key[j] and len(start) > 1))
         op = StatesRV(name, signature="(p),(c),(k)->(k)", dtype="float64")
         inputs = emission.prior[2 * j : 2 * j + 2], emission.key[[j]], start[:, j]
         rv = variable(op, *map(setting, inputs))
-        columns.append(model.register_rv(rv, name, dims="state", default_transform=transform))
+        columns.append(model.register_rv(rv, name, dims=("state",), default_transform=transform))
     return pt.stack(columns, axis=1)
