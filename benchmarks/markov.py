@@ -27,10 +27,10 @@ def hmmlearn_fit(y, states, seed):
 
 
 def em_lines(states, steps):
-    """Give the peer as many starts as it needs to match us, then ten, within 20 seconds."""
+    """Give the peer as many starts as it needs to match us, then ten, within 8 seconds."""
     y, repeats = series(states, steps), 5 if steps <= 1000 else 1
     runs = []
-    while len(runs) < 10 and sum(seconds for seconds, _ in runs) < 20:
+    while len(runs) < 10 and sum(seconds for seconds, _ in runs) < 8:
         runs.append(timed(lambda: hmmlearn_fit(y, states, len(runs)), repeats))
     seconds, logs = np.array(runs).T
     building, _ = timed(lambda: bm.hmm(y, states))
@@ -76,14 +76,14 @@ def stacked(posterior):
 
 
 def posterior_line():
-    """The peer's compiling is left out, and it makes 500 draws in each chain."""
+    """The peer's compiling is left out, and it makes 250 draws in each chain."""
     y = series(3, 1000)
     bm.fit(bm.hmm(y, 3), seed=0)
     ours, draws = timed(lambda: stacked(bm.fit(bm.hmm(y, 3), seed=1).idata.posterior), 3)
     compiled = nutpie.compile_pymc_model(
         scan_model(y, 3, bm.hmm(y, 3).family.problem.emission.prior)
     )
-    options = {"draws": 500, "chains": 4, "cores": 1, "seed": 1, "progress_bar": False}
+    options = {"draws": 250, "chains": 4, "cores": 1, "seed": 1, "progress_bar": False}
     theirs, peer = timed(lambda: stacked(nutpie.sample(compiled, **options).posterior), 1)
     gap = np.max(np.abs(draws.mean((0, 1)) - peer.mean((0, 1))) / peer.std((0, 1)))
     rates = least_effective(peer) / theirs, least_effective(draws) / ours
@@ -95,6 +95,6 @@ def run():
     warnings.simplefilter("ignore", DeprecationWarning)
     bm.classical(bm.hmm(series(2, 30_000), 2))
     hmmlearn_fit(series(2, 100), 2, 0)
+    yield posterior_line()
     for states, steps in SIZES:
         yield from em_lines(states, steps)
-    yield posterior_line()
