@@ -49,7 +49,7 @@ class Problem:
 
     @cached_property
     def constant(self) -> float:
-        return self.emission.constant(self.data.seen)
+        return float(self.emission.constant(self.data.seen))
 
     @property
     def cost(self) -> int:
