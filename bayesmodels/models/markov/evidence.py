@@ -1,0 +1,58 @@
+"""The evidence of a hidden Markov model, by bridge sampling to a mixture fitted to its draws.
+
+The integral is over one order of the states, of a density that is K! times as high. That equals
+the integral over all K! labellings, whether or not a sampler would visit them.
+"""
+
+import numpy as np
+
+from bayesmodels.models.markov.coordinates import Coordinates
+from bayesmodels.models.markov.emissions import Array
+from bayesmodels.models.markov.gibbs import COMPONENTS, Sampler
+from bayesmodels.models.markov.problem import Problem
+from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.sampling.bridge import solve_bridge
+from bayesmodels.sampling.importance import BLOCK
+from bayesmodels.sampling.student_mixture import StudentMixture
+
+_AIM, _GOOD_ENOUGH = 0.014, 0.02
+_LEAST_DRAWS, _MOST_DRAWS, _MOST_PROPOSALS, _MOST_WORK = 2000, 16_000, 2**16, 6 * 10**9
+
+
+def log_evidence(
+    problem: Problem, thetas: Array, rng: np.random.Generator, sampler: Sampler | None = None
+) -> Estimate:
+    """Start from draws that lie chain after chain, and add more if those are too few."""
+    least = max(_LEAST_DRAWS, 20 * problem.free)
+    found = _bridge(problem, thetas, rng) if len(thetas) >= least else None
+    if found and found.error <= _GOOD_ENOUGH:
+        return found
+    sampler, count = sampler or Sampler.tuned(problem, 4, rng), 2 * least
+    if found:
+        wanted = len(thetas) * ((found.error / _AIM) ** 2 - 1)
+        count = int(min(wanted, _MOST_DRAWS, _MOST_WORK / (sampler.thin * problem.cost)))
+        if count < len(thetas) / 2:
+            return found
+    more = sampler.run(count // len(sampler.thetas)).reshape(-1, *thetas.shape[1:])
+    return _bridge(problem, np.concatenate([thetas, more]) if found else more, rng)
+
+
+def _bridge(problem: Problem, thetas: Array, rng: np.random.Generator) -> Estimate:
+    coordinates = Coordinates(problem)
+    # The mixture flatters the draws that it was fitted to, so it is weighed on the others.
+    blocks = np.array_split(coordinates.of(thetas), 8)
+    mixture = StudentMixture.fit(np.vstack(blocks[::2]), COMPONENTS, rng)
+
+    def log_ratios(points: Array) -> Array:
+        return coordinates.evaluate(points)[1] - mixture.log_pdf(points)
+
+    posterior = np.concatenate([log_ratios(block) for block in blocks[1::2]])[None]
+    proposed = log_ratios(mixture.draw(rng, BLOCK // 2))
+    most = min(_MOST_PROPOSALS, _MOST_WORK // problem.cost)
+    while True:
+        log, (of_posterior, of_proposed) = solve_bridge(posterior, proposed, 0.0)
+        error = float(np.sqrt(of_posterior + of_proposed))
+        if error <= _AIM or of_proposed < of_posterior / 4 or len(proposed) >= most:
+            return Estimate(log, error)
+        more = (log_ratios(mixture.draw(rng, BLOCK // 2)) for _ in proposed[:: BLOCK // 2])
+        proposed = np.concatenate([proposed, *more])
