@@ -1,5 +1,6 @@
 """The PyMC model that a factory returns, which remembers its family until it is changed."""
 
+import threading
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +16,25 @@ from bayesmodels.models.family import Family
 if TYPE_CHECKING:
     from bayesmodels.models.recipes import Recipe
 
+_declaring = threading.RLock()
+
 
 class FactoryModel(pm.Model):
-    """A plain PyMC model that also carries the description it was built from."""
+    """A plain PyMC model that also carries the description it was built from.
+
+    Making PyMC variables takes longer than most exact fits, so that waits until something first
+    looks inside the model.
+    """
 
     family: Family
     recipe: "Recipe | None" = None
     _built: list[Any]
+
+    def __getattr__(self, name: str) -> Any:
+        with _declaring:
+            if "family" in vars(self) and "_built" not in vars(self):
+                vars(self).update(vars(_declared(self.family)) | vars(self))
+        return object.__getattribute__(self, name)
 
     def _contents(self) -> list[Any]:
         """List the objects that define the model; any change replaces or adds one."""
@@ -49,12 +62,18 @@ class FactoryModel(pm.Model):
 
 def build(family: Family) -> pm.Model:
     """Make a family's PyMC model."""
+    model = FactoryModel.__new__(FactoryModel)
+    model.family = family
+    return model
+
+
+def _declared(family: Family) -> FactoryModel:
     variables = family.parameters.variables.values()
     coords = {dim: labels for dims in variables for dim, labels in dims.items()}
     # Without model=None, a call inside another model's block would add to that model.
     with FactoryModel(coords=coords, model=None) as model:
         family.declare(model)
-    model.family, model._built = family, model._contents()
+    model._built = model._contents()
     return model
 
 
@@ -66,6 +85,8 @@ def family_of(model: pm.Model) -> Family | None:
         )
     if not isinstance(model, FactoryModel):
         return None
+    if "_built" not in vars(model):
+        return model.family
     now, then = model._contents(), model._built
     unchanged = len(now) == len(then) and all(a is b for a, b in zip(now, then, strict=True))
     return model.family if unchanged else None

@@ -47,7 +47,7 @@ class Whitened(Reparametrised):
 class LogSinh(Reparametrised):
     """Sets x = exp(2 sinh(z/2)), which shortens a tail that is long even in log x."""
 
-    name = "log_sinh"
+    name = "logsinh"  # PyMC cannot parse a name that has an underscore.
     ndim_supp = 0
 
     def forward(self, value: Tensor, *inputs: Any) -> Tensor:

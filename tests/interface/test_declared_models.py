@@ -1,5 +1,8 @@
 """The PyMC model of every factory and prior describes the posterior that the shortcut computes."""
 
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
 import arviz as az
 import cloudpickle
 import numpy as np
@@ -231,3 +234,21 @@ def test_arviz_checks_work_on_an_exact_fit(table, averaged):
         az.plot_ppc_dist(idata, num_samples=3, backend="matplotlib").get_viz("predictive_dist")
         is not None
     )
+
+
+def test_a_model_is_whole_however_it_is_first_used():
+    def fresh():
+        return bm.proportion(26, 100)
+
+    assert [rv.name for rv in pickle.loads(pickle.dumps(fresh())).free_RVs] == ["p"]
+    assert fresh().p.name == fresh()["p"].name == fresh().copy().free_RVs[0].name == "p"
+    with fresh() as extended:
+        pm.Normal("more")
+    assert [rv.name for rv in extended.free_RVs] == ["p", "more"]
+    assert "more" in extended.str_repr()
+    with pytest.raises(bm.InputError, match="no exact posterior"):
+        bm.fit(extended, method="exact")
+    with ThreadPoolExecutor(4) as pool:
+        model = fresh()
+        assert len(set(pool.map(lambda _: id(model.free_RVs[0]), range(4)))) == 1
+    assert not hasattr(fresh(), "nothing")

@@ -385,3 +385,13 @@ def test_selection_by_bic(counts):
         [smf.poisson(f"y ~ {m}", counts, exposure=counts.t).fit(disp=0).bic for m in models.model]
     )
     assert models.log_bf.tolist() == approx((bics[models.model == "1"] - bics) / 2, abs=1e-6)
+
+
+def test_pm_sample_runs_on_a_negative_binomial_model():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=80), "y": rng.negative_binomial(2, 0.3, 80)})
+    model = bm.glm("y ~ x", data, family="negative_binomial")
+    step = bm.steps.LaplaceMetropolis(model=model)
+    idata = pm.sample(500, tune=50, step=step, model=model, cores=1, random_seed=1, quiet=True)
+    expected = bm.fit(model, seed=1).summary().loc["alpha"]
+    assert expected.lower < idata.posterior["alpha"].median() < expected.upper
