@@ -6,6 +6,9 @@ from .errors import InputError as InputError
 from .errors import UndefinedBayesFactor as UndefinedBayesFactor
 from .inference.evidence import Evidence as Evidence
 from .inputs.samples import Summary as Summary
+from .models.arma.factories import ar as ar
+from .models.arma.factories import arma as arma
+from .models.arma.factories import ma as ma
 from .models.glm.factory import glm as glm
 from .models.markov.factories import hmm as hmm
 from .models.markov.factories import markov_chain as markov_chain
@@ -27,9 +30,11 @@ from .priors import Flat as Flat
 from .priors import GPrior as GPrior
 from .priors import HyperG as HyperG
 from .priors import InverseG as InverseG
+from .priors import InverseRoots as InverseRoots
 from .priors import Jeffreys as Jeffreys
 from .priors import Normal as Normal
 from .priors import NormalInverseGamma as NormalInverseGamma
+from .priors import PartialAutocorrelations as PartialAutocorrelations
 from .priors import Piecewise as Piecewise
 from .priors import ZellnerSiow as ZellnerSiow
 from .results.bayes_factor import BayesFactor as BayesFactor

@@ -1,0 +1,1 @@
+"""AR, MA and ARMA models of one series."""
