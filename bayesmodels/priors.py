@@ -378,6 +378,33 @@ def is_positive_definite(matrix: np.ndarray) -> bool:
 
 
 @dataclass(frozen=True, repr=False)
+class PartialAutocorrelations(Prior):
+    """Uniform on (−1, 1) for each partial autocorrelation of an AR or MA polynomial.
+
+    Every draw is stationary and invertible. The mean is flat, with 1/σ² on σ².
+
+    Examples
+    --------
+    >>> bm.PartialAutocorrelations()
+    PartialAutocorrelations()
+    """
+
+
+@dataclass(frozen=True, repr=False)
+class InverseRoots(Prior):
+    """Uniform on the inverse roots of an AR or MA polynomial.
+
+    At order k, the number of complex pairs is uniform on 0, ..., ⌊k/2⌋. A pair is uniform on the
+    unit disc, and a real root on (−1, 1). The mean is flat, with 1/σ² on σ².
+
+    Examples
+    --------
+    >>> bm.InverseRoots()
+    InverseRoots()
+    """
+
+
+@dataclass(frozen=True, repr=False)
 class Dirichlet(Prior):
     """The density proportional to Π p^(concentration − 1) on probabilities that sum to 1.
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy import optimize, special
@@ -15,6 +16,17 @@ type Target = Callable[[np.ndarray], np.ndarray]
 BLOCK = 4096
 _PILOT, _MOST_ROUNDS, _GOOD_ENOUGH = 512, 12, 0.8
 _KEPT_WEIGHTS, _MOST_DRAWS = 2**16, 2**19
+
+
+class Proposal(Protocol):
+    """A distribution that importance samplers and independence samplers can draw from."""
+
+    def log_pdf(self, points: np.ndarray) -> np.ndarray: ...
+
+    def weigh(
+        self, target: Target, rng: np.random.Generator, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw points, and return them with their log importance weights."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +124,7 @@ def _flattened(log_weights: np.ndarray, share: float) -> np.ndarray:
 class Weights:
     """Running sums of the importance weights of one proposal, and a bounded sample of them."""
 
-    proposal: Student
+    proposal: Proposal
     count: int = 0
     _sums: np.ndarray = field(default_factory=lambda: np.full(2, -np.inf))
     _kept: np.ndarray = field(default_factory=lambda: np.empty(0))

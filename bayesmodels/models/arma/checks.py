@@ -1,0 +1,94 @@
+"""Checks of an ARMA fit: what is left in the residuals, and where the roots lie."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesmodels.models.abilities import Check
+from bayesmodels.models.arma.orders import SIGNS
+from bayesmodels.models.arma.prediction import moments, thinned
+from bayesmodels.models.arma.process import Process
+from bayesmodels.models.posterior import Draws
+from bayesmodels.numerics.lag_polynomials import inverse_roots
+
+type Array = np.ndarray
+
+_LEVEL, _DRAWS = 0.01, 200
+
+
+def residuals(process: Process, draws: Draws) -> Array:
+    """Return the standardised prediction errors, averaged over the draws; NaN at gaps."""
+    y = process.y[process.orders.lost + process.given :]
+    means, sds = moments(process, thinned(draws, _DRAWS), process.exog[:0], len(y))
+    return np.mean((y[:, None] - means) / sds, axis=1)
+
+
+def autocorrelations(values: Array, lags: int) -> tuple[Array, Array]:
+    """Return the autocorrelations from lag 1, and their variances under independence."""
+    seen, centred = 1.0 * ~np.isnan(values), np.nan_to_num(values - np.nanmean(values))
+    sums, pairs = (np.array([x[k:] @ x[:-k] for k in range(1, lags + 1)]) for x in (centred, seen))
+    return sums / (centred @ centred), np.maximum(pairs, 1) / (seen.sum() * (seen.sum() + 2))
+
+
+def checked_lags(process: Process) -> int:
+    """Choose how many autocorrelations to look at."""
+    wanted = min(max(10, 2 * process.orders.period), process.count // 4)
+    return min(max(wanted, process.orders.size + 3), process.count - 1)
+
+
+def _ljung_box(values: Array, lags: int, fitted: int) -> float:
+    correlations, variances = autocorrelations(values, lags)
+    return float(special.chdtrc(max(lags - fitted, 1), np.sum(correlations**2 / variances)))
+
+
+def roots_of(process: Process, draws: Draws) -> dict[str, Array]:
+    """Return each polynomial's inverse roots, by draw."""
+    return {name: inverse_roots(SIGNS[name] * draws[name]) for name in process.orders.blocks}
+
+
+def count_complex_roots(process: Process, draws: Draws) -> pd.DataFrame:
+    """Tabulate the probability of each number of complex roots, for each polynomial."""
+    counts = np.arange(0, max(process.orders.lags) + 1, 2)
+    columns = {
+        name: np.mean((roots.imag != 0).sum(axis=1)[:, None] == counts, axis=0)
+        for name, roots in roots_of(process, draws).items()
+    }
+    return pd.DataFrame(columns, index=pd.Index(counts, name="complex_roots"))
+
+
+def check_fit(process: Process, draws: Draws) -> list[Check]:
+    """Test the residuals, and look for roots at the unit circle."""
+    errors, lags = residuals(process, draws), checked_lags(process)
+    z = errors[~np.isnan(errors)]
+    z = (z - z.mean()) / z.std()
+    shape = len(z) * (np.mean(z**3) ** 2 / 6 + (np.mean(z**4) - 3) ** 2 / 24)
+    # An average over orders has fitted only the lags that are not zero.
+    fitted = round(sum((draws[name] != 0).sum(axis=1).mean() for name in process.orders.blocks))
+    tests = {
+        "residual autocorrelation (Ljung-Box p)": (
+            _ljung_box(errors, lags, fitted),
+            f"none is left at lags 1 to {lags}",
+            "the residuals are still correlated: raise the orders, or add seasonal terms",
+        ),
+        "changing variance (Ljung-Box p of squares)": (
+            _ljung_box(errors**2, lags, 0),
+            "the size of the residuals is steady",
+            "large residuals cluster, so intervals are too narrow at times: try a transform of y",
+        ),
+        "normal residuals (Jarque-Bera p)": (
+            float(special.chdtrc(2, shape)),
+            "the residuals look normal",
+            "the residuals are skewed or have outliers, which the intervals do not allow for",
+        ),
+    }
+    checks = [
+        Check(name, p, good if p >= _LEVEL else bad, p >= _LEVEL)
+        for name, (p, good, bad) in tests.items()
+    ]
+    for name, roots in roots_of(process, draws).items():
+        moduli = np.abs(roots).max(axis=1)
+        is_clear = bool(np.quantile(moduli, 0.75) < 1 - min(5 / process.count, 0.05))
+        advice = "try differencing" if SIGNS[name] > 0 else "y may be differenced too often"
+        verdict = "clear of the unit circle" if is_clear else f"near the unit circle: {advice}"
+        checks.append(Check(f"largest {name} root", float(np.median(moduli)), verdict, is_clear))
+    return checks

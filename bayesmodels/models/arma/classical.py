@@ -1,0 +1,121 @@
+"""Maximum likelihood for an ARMA model, with likelihood-ratio and Wald tests."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import linalg, special
+
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.options import whole_number
+from bayesmodels.inputs.regions import Region
+from bayesmodels.models import frequentist
+from bayesmodels.models.abilities import Estimates, Test
+from bayesmodels.models.arma.posterior import Coefficients, starting_points
+from bayesmodels.models.arma.process import Process
+from bayesmodels.numerics.climbing import climb, stencil
+
+if TYPE_CHECKING:
+    from bayesmodels.models.arma.model import Arma
+
+_EDGE = np.arctanh(1 - 1e-5)
+
+
+def maximise(process: Process, starts: int | None = None) -> tuple[np.ndarray, float]:
+    """Return the z of the highest likelihood found, and the log likelihood there."""
+    orders, chart = process.orders, Coefficients(process.orders.edges)
+    if not orders.size:
+        return np.empty(0), float(process.log_profile(np.empty((1, 0)))[0])
+    if starts is None:
+        starts = 4 if orders.lags[1] + orders.lags[3] else 1
+    points = starting_points(process, starts)
+
+    def profile(z: np.ndarray) -> np.ndarray:
+        return process.log_profile(chart.rows(z))
+
+    if starts > 1:
+        points = climb(profile, points, 0.05).points[:1]
+    found = climb(profile, points, 1e-7)
+    return found.points[0], float(found.heights[0])
+
+
+def maximum_likelihood(
+    model: "Arma", null: Region | None, levels: np.ndarray, starts: Any = None, **options: Any
+) -> Estimates:
+    """Estimate every parameter, with Wald intervals from the observed information."""
+    frequentist.no_options(options, "starts")
+    starts = None if starts is None else whole_number(starts, "starts")
+    process = model.process
+    point, log_likelihood = maximise(process, starts)
+    estimates, covariance = _estimates(process, point)
+    se = np.sqrt(np.diag(covariance))
+    table = frequentist.estimate_table(model.parameters.labels, estimates, se, np.inf, levels)
+    details = {
+        "aic": 2 * len(estimates) - 2 * log_likelihood,
+        "bic": len(estimates) * np.log(process.count) - 2 * log_likelihood,
+    }
+    test = None
+    if null is not None:
+        test = _likelihood_ratio(model, null, log_likelihood, starts)
+        test = test or _wald(null, estimates, covariance)
+    method = f"{'conditional' if process.is_conditional else 'exact'} maximum likelihood"
+    if np.isnan(se).any():
+        method += ", at a unit root or on a ridge, where standard errors do not apply"
+    return Estimates(method, table, log_likelihood, test, details)
+
+
+def _estimates(process: Process, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return all the estimates and their covariance.
+
+    That is the covariance given z, plus what the uncertainty of z passes on to each estimate.
+    """
+    size, scale = len(point), process.level_and_scale[1]
+    offsets, to_gradient, to_hessian = stencil(size) if size else (np.empty((1, 0)),) * 3
+    rows = Coefficients(process.orders.edges).rows(point + offsets)
+    factors, _ = process.factors(rows, with_prior=False)
+    sigma = factors[:, -1, -1] * scale / np.sqrt(process.count)
+    values = np.column_stack(
+        [rows * process.orders.signs, process.linear_coefficients(factors), sigma]
+    )
+    spread = sigma[0] * process.basis @ np.linalg.inv(factors[0, :-1, :-1])
+    covariance = linalg.block_diag(
+        np.zeros((size, size)), spread @ spread.T, sigma[0] ** 2 / (2 * process.count)
+    )
+    if size:
+        logs = process.log_profile(rows)
+        with np.errstate(invalid="ignore"):
+            information = np.nan_to_num(-((logs - logs[0]) @ to_hessian)).reshape(size, size)
+        if np.abs(point).max() > _EDGE or np.linalg.eigvalsh(information)[0] < 1e-3:
+            return values[0], covariance * np.nan
+        slopes = (values - values[0]).T @ to_gradient
+        covariance += slopes @ np.linalg.solve(information, slopes.T)
+    return values[0], covariance
+
+
+def _likelihood_ratio(
+    model: "Arma", null: Region, log_likelihood: float, starts: int | None
+) -> Test | None:
+    """Refit at the null, if that names a smaller model of the family."""
+    if len(null.inequalities):
+        return None
+    try:
+        smaller = model.restrict(null)
+    except InputError:
+        return None
+    df = len(model.parameters) - len(smaller.parameters)
+    statistic = max(2 * (log_likelihood - maximise(smaller.process, starts)[1]), 0.0)
+    return Test("likelihood-ratio test", float(special.chdtrc(df, statistic)), statistic, (df,))
+
+
+def _wald(null: Region, estimates: np.ndarray, covariance: np.ndarray) -> Test:
+    if np.isnan(covariance).any():
+        raise InputError(
+            "The likelihood is highest at a unit root or on a ridge, so this null has no Wald "
+            "test. Use fit.probability, or lower the orders."
+        )
+    if len(null) == 1 or len(null.inequalities):
+        row, interval = frequentist.single_null(null)
+        return frequentist.t_test(interval, row @ estimates, np.sqrt(row @ covariance @ row), np.inf)
+    gaps, variance = null.rows @ estimates - null.lower, null.rows @ covariance @ null.rows.T
+    df = len(estimates) - len(null.solve()[2])
+    statistic = float(gaps @ np.linalg.pinv(variance, rcond=1e-14) @ gaps)
+    return Test("Wald test", float(special.chdtrc(df, statistic)), statistic, (df,))

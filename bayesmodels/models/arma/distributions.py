@@ -1,0 +1,254 @@
+"""The PyTensor Ops and the PyMC distributions of an ARMA model.
+
+Gradients are taken by a complex step: the kernel that gives a value f(x) gives f′(x) as
+Im f(x + ih) / h, exactly to rounding, because nothing is subtracted.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import Continuous
+from pytensor.gradient import DisconnectedType, grad_undefined
+from pytensor.tensor.random.op import RandomVariable
+
+from bayesmodels.models.transforms import Tensor
+from bayesmodels.numerics.arma_filter import polynomials, run_filter, state_covariance
+from bayesmodels.numerics.kernels import kernel
+from bayesmodels.numerics.lag_polynomials import from_partials, product
+from bayesmodels.numerics.root_sets import draw_slots, from_slots
+from bayesmodels.sampling.ops import KernelOp
+
+type Array = np.ndarray
+
+_STEP = 1e-30
+
+
+@kernel
+def _nudged(values: Array) -> Array:
+    """Repeat a vector, with the imaginary step on element i in row i. There is at least one row."""
+    rows = np.empty((max(len(values), 1), len(values)), np.complex128)
+    for i in range(len(values)):
+        for j in range(len(values)):
+            rows[i, j] = complex(values[j], _STEP * (i == j))
+    return rows
+
+
+@kernel
+def _convert(rows: Array, on_roots: Array) -> Array:
+    edges = np.arange(2) * rows.shape[1]
+    return from_slots(rows) if on_roots.item() else from_partials(rows, edges)
+
+
+@kernel
+def _coefficients(values: Array, on_roots: Array) -> Array:
+    return _convert(values.copy().reshape(1, -1), on_roots)[0]
+
+
+@kernel
+def _coefficient_slopes(values: Array, on_roots: Array, cotangent: Array) -> Array:
+    moved, slopes = _convert(_nudged(values), on_roots), np.zeros(len(values))
+    for i in range(len(values)):
+        for j in range(len(values)):
+            slopes[i] += moved[i, j].imag / _STEP * cotangent[j]
+    return slopes
+
+
+class PolynomialSlopes(KernelOp):
+    """The pullback of `Polynomial`."""
+
+    kernel = staticmethod(_coefficient_slopes)
+    gufunc_signature = "(k),(),(k)->(k)"
+
+
+class Polynomial(KernelOp):
+    """The coefficients of a polynomial, from its partial autocorrelations or from its slots."""
+
+    kernel = staticmethod(_coefficients)
+    gufunc_signature = "(k),()->(k)"
+
+    def pullback(self, inputs: Sequence[Tensor], outputs: Any, cotangents: Sequence[Tensor]) -> list:
+        return [PolynomialSlopes()(*inputs, *cotangents), grad_undefined(self, 1, inputs[1])]
+
+
+@kernel
+def _paths(
+    rows: Array, y: Array, times: Array, columns: Array, form: Array, difference: Array
+) -> tuple[Array, Array]:
+    """Put the values in their places, and return the columns with their predictions."""
+    columns = columns.copy()
+    for i in range(len(y)):
+        columns[int(times[i]), -1] = y[i]
+    run = run_filter(rows, form.astype(np.int64), difference.copy(), columns, len(columns))
+    return columns, run[2]
+
+
+@kernel
+def _one_step(
+    row: Array, linear: Array, y: Array, times: Array, columns: Array, form: Array, diff: Array
+) -> tuple[Array, Array]:
+    columns, path = _paths(row.copy().reshape(1, -1), y, times, columns, form, diff)
+    errors, variances = np.empty(len(y)), np.empty(len(y))
+    for i in range(len(y)):
+        t = int(times[i])
+        errors[i], variances[i] = y[i] - path[t, -2, 0], path[t, -1, 0]
+        for c in range(len(linear)):
+            errors[i] -= linear[c] * (columns[t, c] - path[t, c, 0])
+    return errors, variances
+
+
+@kernel
+def _one_step_slopes(
+    row: Array,
+    linear: Array,
+    y: Array,
+    times: Array,
+    columns: Array,
+    form: Array,
+    diff: Array,
+    of_errors: Array,
+    of_variances: Array,
+) -> tuple[Array, Array]:
+    columns, path = _paths(_nudged(row), y, times, columns, form, diff)
+    in_row, in_linear = np.zeros(len(row)), np.zeros(len(linear))
+    for i in range(len(y)):
+        t = int(times[i])
+        for k in range(len(row)):
+            change = -path[t, -2, k].imag
+            for c in range(len(linear)):
+                change += linear[c] * path[t, c, k].imag
+            in_row[k] += (of_errors[i] * change + of_variances[i] * path[t, -1, k].imag) / _STEP
+        for c in range(len(linear)):
+            in_linear[c] -= of_errors[i] * (columns[t, c] - path[t, c, 0].real)
+    return in_row, in_linear
+
+
+class InnovationSlopes(KernelOp):
+    """The pullback of `Innovations`."""
+
+    kernel = staticmethod(_one_step_slopes)
+    gufunc_signature = "(k),(m),(n),(n),(t,c),(f),(d),(n),(n)->(k),(m)"
+
+
+class Innovations(KernelOp):
+    """Each value's error of prediction from its past, and the variance of that over σ²."""
+
+    kernel = staticmethod(_one_step)
+    gufunc_signature = "(k),(m),(n),(n),(t,c),(f),(d)->(n),(n)"
+
+    def pullback(self, inputs: Sequence[Tensor], outputs: Any, cotangents: Sequence[Tensor]) -> list:
+        given = (
+            pt.zeros_like(output) if isinstance(cotangent.type, DisconnectedType) else cotangent
+            for output, cotangent in zip(outputs, cotangents, strict=True)
+        )
+        undefined = [grad_undefined(self, i, value) for i, value in enumerate(inputs)]
+        return [*InnovationSlopes()(*inputs, *given), *undefined[2:]]
+
+
+def simulate(
+    row: Array, sigma: float, noise: Array, form: Array, difference: Array, rng: np.random.Generator
+) -> Array:
+    """Draw afresh all but the given values of a series of mean zero."""
+    from scipy import signal  # Slow to import.
+
+    (ar, ma), given = polynomials(np.array(row, dtype=float), form), form[7]
+    upper = state_covariance(ar[:0] if form[6] else ar, ma)
+    if np.isnan(upper).any():
+        raise ValueError("The AR coefficients are not stationary.")
+    ar = product(ar, np.array(difference, dtype=float), 1)
+    state = np.zeros(max(len(ar), len(ma)) + 1)
+    for value in noise[:given]:
+        state = np.append(state[1:], 0.0)
+        state[: len(ar)] += ar * value
+    variances, axes = np.linalg.eigh(upper, "U")
+    state[: len(upper)] += axes @ rng.normal(0, sigma * np.sqrt(np.maximum(variances, 0)))
+    weights = np.zeros((2, len(state) + 1))
+    weights[:, 0], weights[0, 1 : len(ma) + 1], weights[1, 1 : len(ar) + 1] = 1, ma, -ar
+    drawn, _ = signal.lfilter(*weights, rng.normal(0, sigma, len(noise) - given), zi=state)
+    return np.append(noise[:given], drawn)
+
+
+class SeriesRV(RandomVariable):
+    """See `Series`."""
+
+    name = "arma"
+    signature = "(k),(m),(),(n),(n),(t,c),(f),(d)->(n)"
+    dtype = "floatX"
+    _print_name = ("ARMA", "\\operatorname{ARMA}")
+
+    @classmethod
+    def rng_fn(cls, rng: np.random.Generator, *args: Any) -> Array:
+        def one(row: Array, linear: Array, sigma: float, fixed: Array, *rest: Array) -> Array:
+            times, columns, form, difference = rest
+            mean = columns[:, :-1] @ linear
+            noise = simulate(row, sigma, columns[:, -1] - mean, form.astype(int), difference, rng)
+            return fixed + (mean + noise)[times.astype(int)]
+
+        row, linear, sigma, *rest, size = args
+        sigma = sigma if size is None else np.broadcast_to(sigma, size)
+        return np.vectorize(one, signature=cls.signature)(row, linear, sigma, *rest)
+
+
+class Series(Continuous):
+    """The modelled values of a series. Its log density has a term for each, given those before.
+
+    ``fixed`` is the part of each value that differencing removes, and ``times`` its row of
+    ``columns``. The other parameters are those of `arma_filter.run_filter`.
+    """
+
+    rv_op = SeriesRV()
+
+    @classmethod
+    def dist(cls, *parameters: Tensor, **kwargs: Any) -> Tensor:
+        return super().dist(parameters, **kwargs)
+
+    def support_point(rv: Tensor, size: Tensor, *parameters: Tensor) -> Tensor:
+        return parameters[3]
+
+    def logp(
+        value: Tensor, row: Tensor, linear: Tensor, sigma: Tensor, fixed: Tensor, *rest: Tensor
+    ) -> Tensor:
+        errors, variances = Innovations()(row, linear, value - fixed, *rest)
+        logs = -((errors / sigma) ** 2 / variances + pt.log(2 * np.pi * variances)) / 2
+        return pt.switch(variances > 0.5, logs - pt.log(sigma), -np.inf)
+
+
+class RootSlotsRV(RandomVariable):
+    """See `RootSlots`."""
+
+    name = "root_slots"
+    signature = "(k)->(k)"
+    dtype = "floatX"
+    _print_name = ("InverseRoots", "\\operatorname{InverseRoots}")
+
+    @classmethod
+    def rng_fn(cls, rng: np.random.Generator, start: Array, size: Any) -> Array:
+        return draw_slots(rng, start.shape[:-1] if size is None else size, start.shape[-1])
+
+
+class RootSlots(Continuous):
+    """The uniform prior on inverse roots, on the slots of `root_sets`. Samplers start at ``start``.
+
+    A real pair turns into a complex one as its gap passes zero, so NUTS needs no discrete variable.
+    """
+
+    rv_op = RootSlotsRV()
+
+    @classmethod
+    def dist(cls, start: Tensor, **kwargs: Any) -> Tensor:
+        return super().dist([start], **kwargs)
+
+    def support_point(rv: Tensor, size: Tensor, start: Tensor) -> Tensor:
+        return start
+
+    def logp(value: Tensor, start: Tensor) -> Tensor:
+        order = start.shape[-1]
+        half = order // 2
+        centres, is_pair = value[..., :half], value[..., half : 2 * half] < 0
+        of_pair = np.log(2 / np.pi) + pt.log1p(-(centres**2)) / 2
+        slots = pt.switch(is_pair, of_pair, pt.log1p(-pt.abs(centres))).sum(axis=-1)
+        pairs = is_pair.sum(axis=-1).astype("float64")
+        pattern = pt.gammaln(pairs + 1) + pt.gammaln(half - pairs + 1) - pt.gammaln(half + 2.0)
+        is_inside = pt.all(pt.abs(value) < 1, axis=-1)
+        return pt.switch(is_inside, slots + pattern - order % 2 * np.log(2), -np.inf)

@@ -1,0 +1,235 @@
+"""The factories for AR, MA and ARMA models, and their checks of the series."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bayesmodels import priors
+from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.inputs.options import choice, whole_number
+from bayesmodels.inputs.time_series import read_series
+from bayesmodels.models.arma.model import Arma
+from bayesmodels.models.arma.orders import Orders
+from bayesmodels.models.arma.process import Process
+from bayesmodels.models.coefficients import require_independent
+from bayesmodels.models.factory import build
+from bayesmodels.models.provenance import Observations
+from bayesmodels.models.recipes import factory
+from bayesmodels.numerics.lag_polynomials import inverse_roots
+from bayesmodels.numerics.least_squares import LeastSquares
+
+MOST_COEFFICIENTS, LONGEST_LAG, MOST_DIFFERENCES = 40, 200, 3
+
+
+@factory("y", "exog")
+def arma(
+    y: Any,
+    p: int,
+    q: int,
+    *,
+    d: int = 0,
+    seasonal: tuple[int, int, int, int] | None = None,
+    exog: Any = None,
+    mean: bool = True,
+    likelihood: str = "exact",
+    prior: Any = None,
+) -> pm.Model:
+    """Model a series as y[t] − mu = Σ ar[i] (y[t−i] − mu) + e[t] + Σ ma[j] e[t−j].
+
+    Parameters
+    ----------
+    y : array-like
+        Evenly spaced values, with NaN where one is missing. Forecasts continue a pandas index.
+    p, q : int
+        The numbers of AR and MA lags; for `select`, the largest to consider.
+    d : int
+        How often y is differenced first. With 1, ``mu`` is the drift.
+    seasonal : (P, D, Q, period), optional
+        The orders of seasonal polynomials, which multiply the others.
+    exog : DataFrame, Series or array, optional
+        Regressors. It is then y − exog · beta that follows the model.
+    mean : bool
+        False fixes ``mu`` at 0, as for a differenced series without drift.
+    likelihood : {"exact", "conditional"}
+        ``"conditional"`` takes as given as many first values as the AR side looks back.
+    prior : PartialAutocorrelations or InverseRoots, optional
+        ``PartialAutocorrelations()`` by default. Both keep every draw stationary and invertible.
+
+    Returns
+    -------
+    pymc.Model
+        With ``ar``, ``ma``, ``seasonal_ar`` and ``seasonal_ma`` (lags count from 1), ``mu``,
+        ``beta`` and ``sigma``, as far as they apply. ``intercept`` is mu (1 − Σ ar).
+
+    Warns
+    -----
+    DataWarning
+        If the series seems to have a root near the unit circle.
+
+    Examples
+    --------
+    >>> lake = bm.datasets.load("lake_huron").set_index("year").level
+    >>> bm.fit(bm.arma(lake, 1, 1), seed=1).forecast(2).round()
+           mean   sd  lower  upper
+    year
+    1973  580.0  1.0  578.0  581.0
+    1974  580.0  1.0  578.0  582.0
+    """
+    orders = _read_orders(p, q, d, seasonal)
+    prior = priors.PartialAutocorrelations() if prior is None else prior
+    if not isinstance(prior, priors.PartialAutocorrelations | priors.InverseRoots):
+        raise InputError(
+            f"{prior!r:.80} is not a prior for a series. Use PartialAutocorrelations() or "
+            "InverseRoots()."
+        )
+    is_conditional = choice(likelihood, "likelihood", ("exact", "conditional")) == "conditional"
+    has_mean = bool(choice(mean, "mean", (True, False)))
+    values, clock, regressors = read_series(y, exog)
+    given, columns = orders.longest_ar * is_conditional, tuple(regressors.columns)
+    process = Process(orders, values, regressors.to_numpy(float), has_mean, is_conditional, given)
+    _require_enough(process)
+    notes = _unit_root_notes(process, _unexplained(process, columns))
+    for note in notes:
+        warnings.warn(note, DataWarning, skip_file_prefixes=(__file__.rpartition("arma")[0],))
+    observations = Observations.of([values[process.is_modelled]])
+    name = getattr(y, "name", None)
+    name = name if isinstance(name, str) else "y"
+    return build(Arma(process, prior, columns, clock, name, observations, notes))
+
+
+@factory("y", "exog")
+def ar(
+    y: Any,
+    p: int,
+    *,
+    d: int = 0,
+    seasonal: tuple[int, int, int, int] | None = None,
+    exog: Any = None,
+    mean: bool = True,
+    likelihood: str = "exact",
+    prior: Any = None,
+) -> pm.Model:
+    """Model a series as y[t] − mu = Σ ar[i] (y[t−i] − mu) + e[t]. This is `arma` with q = 0.
+
+    Examples
+    --------
+    >>> bm.select(bm.ar(bm.datasets.load("lh").lh, 3), seed=1).models.model[0]
+    'ARMA(1,0)'
+    """
+    options = {"exog": exog, "mean": mean, "likelihood": likelihood, "prior": prior}
+    return arma(y, p, 0, d=d, seasonal=seasonal, **options)
+
+
+@factory("y", "exog")
+def ma(
+    y: Any,
+    q: int,
+    *,
+    d: int = 0,
+    seasonal: tuple[int, int, int, int] | None = None,
+    exog: Any = None,
+    mean: bool = True,
+    likelihood: str = "exact",
+    prior: Any = None,
+) -> pm.Model:
+    """Model a series as y[t] = mu + e[t] + Σ ma[j] e[t−j]. This is `arma` with p = 0.
+
+    Examples
+    --------
+    >>> bm.classical(bm.ma(bm.datasets.load("lh").lh, 1)).table.estimate.round(3).to_dict()
+    {'ma[1]': 0.481, 'mu': 2.405, 'sigma': 0.461}
+    """
+    options = {"exog": exog, "mean": mean, "likelihood": likelihood, "prior": prior}
+    return arma(y, 0, q, d=d, seasonal=seasonal, **options)
+
+
+def _read_orders(p: Any, q: Any, d: Any, seasonal: Any) -> Orders:
+    p, q, d = (whole_number(v, name, least=0) for v, name in ((p, "p"), (q, "q"), (d, "d")))
+    orders = Orders((p, q, 0, 0), d)
+    if seasonal is not None:
+        if not isinstance(seasonal, tuple | list | np.ndarray) or len(seasonal) != 4:
+            raise InputError(
+                f"seasonal must be (P, D, Q, period), such as (0, 1, 1, 12), not {seasonal!r}."
+            )
+        own = [whole_number(v, "A seasonal order", least=0) for v in seasonal[:3]]
+        period = whole_number(seasonal[3], "The seasonal period", least=2)
+        orders = Orders((p, q, own[0], own[2]), d, own[1], period)
+    for found, most, what in (
+        (orders.size, MOST_COEFFICIENTS, "AR and MA coefficients"),
+        (orders.d + orders.seasonal_d, MOST_DIFFERENCES, "differences"),
+        (orders.longest + orders.lost, LONGEST_LAG, "steps of memory, differencing included"),
+    ):
+        if found > most:
+            raise InputError(f"A model can have at most {most} {what}; {orders} has {found}.")
+    return orders
+
+
+def _require_enough(process: Process) -> None:
+    orders = process.orders
+    given = orders.lost + process.given
+    if np.isnan(process.y[:given]).any():
+        raise InputError(
+            f"The model takes the first {given} values of y as given, but some of them are "
+            "missing. Start y after that gap."
+        )
+    needed = max(orders.size + process.width + 2, orders.longest + 1 - process.given)
+    if process.count < needed:
+        raise InputError(
+            f"The order is too high for the length of y: {orders} needs at least "
+            f"{needed + given} values, and there are {np.sum(~np.isnan(process.y))}."
+        )
+    if np.sum(~np.isnan(process.differences)) < process.width + 2:
+        raise InputError("y has too few neighbouring values to be differenced.")
+
+
+def _unexplained(process: Process, columns: tuple[str, ...]) -> np.ndarray:
+    """Return what least squares leaves of the differences, refusing designs that leave nothing."""
+    what = "y, once differenced," if process.orders.lost else "y"
+    level, scale = process.level_and_scale
+    if scale <= 1e-14 * np.nanmax(np.abs(process.y)):
+        raise InputError(f"{what} is constant, so there is no noise to model.")
+    if not columns:
+        return (process.differences - level) / scale
+    design, seen = process.design(process.exog), ~np.isnan(process.differences)
+    squares = LeastSquares.of(design[seen], process.differences[seen], None, process.has_mean)
+    try:
+        require_independent(squares, ("mu",) * process.has_mean + columns, process.has_mean)
+    except InputError as error:
+        context = "After differencing: " * bool(process.orders.lost)
+        raise InputError(context + str(error).replace("the formula", "exog")) from None
+    rest = (process.differences - design @ squares.coefficients()) / scale
+    if np.nanmax(np.abs(rest)) < 1e-7:
+        raise InputError(f"exog explains {what} perfectly, so there is no noise to model.")
+    return rest
+
+
+def _unit_root_notes(process: Process, rest: np.ndarray) -> tuple[str, ...]:
+    """Fit an autoregression by least squares, and say if a root lies near the unit circle."""
+    p, q = process.orders.lags[:2]
+    order = p or min(q, 1)
+    windows = np.lib.stride_tricks.sliding_window_view(rest, order + 1)
+    windows = windows[~np.isnan(windows.sum(axis=1))]
+    if not order or len(windows) < 2 * order + 4:
+        return ()
+    windows = windows - windows.mean(axis=0) * process.has_mean
+    weights = np.linalg.lstsq(windows[:, -2::-1], windows[:, -1])[0]
+    # One stationary lag cannot follow a straight line, so its exact likelihood stays bounded.
+    is_line = p == 1 and weights[0] > 0.999 and process.has_mean and not process.is_conditional
+    if p and not is_line and np.abs(windows[:, -1] - windows[:, -2::-1] @ weights).max() < 1e-9:
+        raise InputError(
+            "Each value of y follows exactly from those before it, so there is no noise to model "
+            "and no posterior."
+        )
+    roots = inverse_roots(weights[None])[0]
+    root = roots[np.abs(roots).argmax()]
+    if abs(root) < 1 - min(20 / len(windows), 0.15):
+        return ()
+    is_trend = root.real > 0 and abs(root.imag) < 0.1
+    remedy = f"with d={process.orders.d + 1}" if is_trend else "at the period of its cycle"
+    tails = " mu then has very heavy tails." * bool(is_trend and process.has_mean and p)
+    return (
+        f"The series has a root near the unit circle (modulus {abs(root):.3f}), so it may not be "
+        f"stationary.{tails} Consider differencing it, {remedy}.",
+    )

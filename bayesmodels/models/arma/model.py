@@ -1,0 +1,230 @@
+"""The ARMA family."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from bayesmodels import priors
+from bayesmodels.errors import InputError
+from bayesmodels.inputs.options import choice
+from bayesmodels.inputs.parameters import Parameters
+from bayesmodels.inputs.regions import Region
+from bayesmodels.inputs.terms import Term
+from bayesmodels.inputs.time_series import Clock
+from bayesmodels.models.abilities import Check, Estimates, Sampled, Search, Submodels, fit_method
+from bayesmodels.models.arma import checks, hypotheses, plots, prediction, variables
+from bayesmodels.models.arma.classical import maximum_likelihood
+from bayesmodels.models.arma.distributions import simulate
+from bayesmodels.models.arma.jumps import sample_roots
+from bayesmodels.models.arma.posterior import Collapsed
+from bayesmodels.models.arma.process import Process
+from bayesmodels.models.arma.submodels import ArmaSubmodels, OrderEvidence
+from bayesmodels.models.family import Family
+from bayesmodels.models.posterior import Draws
+from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
+from bayesmodels.numerics.lag_polynomials import to_partials
+from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.sampling.chains import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_METHODS = ("auto", "metropolis", "reversible-jump", "nuts")
+_AIM = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Arma(Family):
+    """A regression on ``columns`` whose errors, once differenced, are a seasonal ARMA process."""
+
+    process: Process
+    prior: priors.PartialAutocorrelations | priors.InverseRoots
+    columns: tuple[str, ...]
+    clock: Clock
+    name: str
+    observations: Observations = None  # type: ignore[assignment]
+    notes: tuple[str, ...] = ()
+
+    model_prior = priors.Bernoulli(0.5)
+    search_methods = ("reversible-jump",)
+
+    @property
+    def on_roots(self) -> bool:
+        return isinstance(self.prior, priors.InverseRoots)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        found: dict[str, Mapping[str, Sequence[Any]]] = {
+            name: {f"{name}_lag": list(range(1, place.stop - place.start + 1))}
+            for name, place in self.process.orders.blocks.items()
+        }
+        if self.process.has_mean:
+            found["mu"] = {}
+        if self.columns:
+            found["beta"] = {"term": self.columns}
+        first = self.process.orders.size + self.process.has_mean
+        names = {column: [first + j] for j, column in enumerate(self.columns)}
+        return Parameters(found | {"sigma": {}}, names)
+
+    @property
+    def observed(self) -> dict[str, np.ndarray]:
+        return {"y": self.process.y[self.process.is_modelled]}
+
+    @property
+    def improper(self) -> frozenset[Improper]:
+        process, orders = self.process, self.process.orders
+        if not process.has_mean:
+            return frozenset({SCALE})
+        if not (process.is_conditional or orders.lost):
+            return frozenset({SCALE, LEVEL})
+        role = "the intercept" if process.is_conditional else "the drift"
+        return frozenset({SCALE, Improper(f"a flat prior on {role}", str(orders.differencing))})
+
+    def describe(self) -> dict[str, str]:
+        process, regressors = self.process, ", ".join(self.columns)
+        gaps, given = int(np.isnan(process.y).sum()), process.orders.lost + process.given
+        parts = [f"{self.prior!r} on the lags"] * bool(process.orders.size)
+        parts += [f"flat on {'the intercept' if process.is_conditional else 'mu'}"] * process.has_mean
+        parts += [f"GPrior(g={process.g * process.count:g}) on beta"] * bool(regressors)
+        lines = {
+            "Model": f"{process.orders} for {self.name}"
+            + f" on {regressors}" * bool(regressors)
+            + f", {'conditional' if process.is_conditional else 'exact'} likelihood",
+            "Data": f"{process.count:,} values"
+            + f", given the first {given}" * bool(given)
+            + f", with {gaps:,} missing" * bool(gaps),
+            "Prior": "; ".join([*parts, "1/σ² on σ²"]),
+        }
+        return lines | ({"Note": " ".join(self.notes)} if self.notes else {})
+
+    def declare(self, model: pm.Model) -> None:
+        variables.declare(self.process, self.on_roots, model)
+
+    def completed(self, draws: Draws) -> Draws:
+        return variables.completed(self.process, self.on_roots, draws)
+
+    def with_lags(self, lags: tuple[int, ...]) -> Self:
+        """Return the model of lower orders, about the same observations."""
+        orders = replace(self.process.orders, lags=lags)
+        return replace(self, process=replace(self.process, orders=orders))
+
+    def restrict(self, equalities: Region) -> "Arma":  # type: ignore[override]
+        return hypotheses.restricted(self, equalities)
+
+    def prior_probability(self, inequalities: Region) -> Estimate:
+        return hypotheses.prior_probability(self, inequalities)
+
+    def widened(self, factor: float) -> Self:
+        if not self.columns:
+            raise InputError(
+                "The prior on the lags is uniform, so it has no width to vary. Compare "
+                "PartialAutocorrelations() with InverseRoots() instead."
+            )
+        return replace(self, process=replace(self.process, g=self.process.g * factor**2))
+
+    def own_draws(self, model: pm.Model, method: str, settings: Settings) -> Sampled | None:
+        if choice(method, "For this model, method", _METHODS) == "nuts":
+            return None
+        process, rng = self.process, settings.rng(20)
+        rows, used = np.empty((settings.chains * settings.draws, 0)), "exact"
+        problems, stats = [], {}
+        if process.orders.size:
+            posterior = Collapsed(process, rng)
+            if self.on_roots or method == "reversible-jump":
+                chains = sample_roots(posterior, self.on_roots, settings)
+            else:
+                chains = posterior.sample(settings)
+            rows = posterior.chart.rows(chains.points.reshape(-1, process.orders.size))
+            used, problems, stats = chains.method, chains.problems, chains.stats
+        draws = variables.as_draws(process, rows, *process.draw_linear(rows, rng))
+        return Sampled(used, self.completed(draws), problems, stats)
+
+    def estimate_evidence(
+        self, model: pm.Model, draws: Any, rng: np.random.Generator
+    ) -> tuple[Estimate, str]:
+        found = OrderEvidence(self.process, self.on_roots, rng).estimate(_AIM)
+        return found, "importance sampling" if self.process.orders.size else "exact"
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        labels = self.parameters.labels
+        lags = [
+            Term(labels[j], frozenset(f"{name} {k + 1}" for k in range(j - at.start + 1)), (j,))
+            for name, at in self.process.orders.blocks.items()
+            for j in range(at.start, at.stop)
+        ]
+        names = self.parameters.terms.items()
+        return lags + [Term(name, frozenset({f"beta {name}"}), tuple(j)) for name, j in names]
+
+    @property
+    def required_terms(self) -> Sequence[str]:
+        return self.columns
+
+    def submodels(self, search: Search) -> Submodels:
+        return ArmaSubmodels(self, search)
+
+    def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
+        return maximum_likelihood(self, null, levels, **options)
+
+    def predict(
+        self, draws: Draws, new_data: Any, levels: np.ndarray, rng: np.random.Generator | None
+    ) -> pd.DataFrame:
+        if new_data is not None:
+            raise InputError(
+                "For a series, predict gives each fitted value's prediction from those before "
+                "it, and takes no new data. For the future, use fit.forecast(steps)."
+            )
+        return prediction.predict(self, draws, levels, rng is not None)
+
+    def forecast(
+        self, draws: Draws, steps: int, levels: np.ndarray, rng: np.random.Generator, **future: Any
+    ) -> pd.DataFrame:
+        return prediction.forecast(self, draws, steps, levels, **future)
+
+    def replicate(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.Series:
+        """Draw the series again. It keeps its gaps, and the values that it is conditioned on."""
+        process, lost = self.process, self.process.orders.lost
+        one = {name: np.asarray(values[name], float)[None] for name in self.parameters.variables}
+        rows, (linear,), (sigma,) = variables.as_rows(process, one)
+        if np.isnan(to_partials(rows * (process.orders.signs > 0), process.orders.edges)).any():
+            raise InputError("The AR coefficients must be stationary. For a unit root, use d=1.")
+        fixed, design = process.undifferenced(process.exog)
+        mean, difference = fixed + design @ linear, -process.orders.differencing[1:]
+        noise = simulate(rows[0], sigma, process.y[lost:] - mean, process.form, difference, rng)
+        y = np.where(process.is_modelled, np.append(process.y[:lost], mean + noise), process.y)
+        leading = np.full(len(self.clock.index) - len(y), np.nan)
+        return pd.Series(np.append(leading, y), self.clock.index, name=self.name)
+
+    def checks(self, draws: Draws, rng: np.random.Generator) -> list[Check]:
+        return checks.check_fit(self.process, draws)
+
+    @property
+    def plot_kinds(self) -> Sequence[str]:
+        kinds = [kind for kind in plots.PLOTS if kind != "roots" or self.process.orders.size]
+        # A forecast needs the regressors' future, so with them it cannot be the default.
+        return kinds[1:] + kinds[:1] if self.columns else kinds
+
+    def plot(self, kind: str, draws: Draws, rng: np.random.Generator, **options: Any) -> "Figure":
+        for option in options:
+            choice(option, "An option of this plot", ("steps", "exog") * (kind == "forecast"))
+        return plots.PLOTS[choice(kind, "kind", self.plot_kinds)](self, draws, **options)
+
+    @fit_method
+    def complex_roots(self, draws: Draws) -> pd.DataFrame:
+        """Tabulate the posterior of the number of complex roots, with a column for each polynomial.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.ar(bm.datasets.load("lh").lh, 2, prior=bm.InverseRoots()), seed=1)
+        >>> fit.complex_roots().round(1)
+                        ar
+        complex_roots
+        0              0.5
+        2              0.5
+        """
+        return checks.count_complex_roots(self.process, draws)
