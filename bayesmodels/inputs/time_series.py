@@ -71,7 +71,7 @@ def _as_times(index: pd.Index) -> pd.Index:
 
 
 def _frequency(times: pd.Index) -> Any:
-    if found := times.freq or pd.infer_freq(times):
+    if found := times.freq or type(times)(times, freq="infer").freq:
         return found
     if isinstance(times, pd.DatetimeIndex) and times.day.nunique() == 1:
         months = _even_step(12 * times.year + times.month)  # Such as the 15th of each month.

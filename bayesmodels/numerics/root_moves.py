@@ -134,7 +134,10 @@ def _split(roots: Array, u: Array) -> float:
         return -np.inf
     place = _pick(roots, _PAIR, u[0])[0]
     root = roots[place]
-    roots[place], roots[_pick(roots, _EMPTY, u[1])[0]] = root.real + root.imag, root.real - root.imag
+    roots[place], roots[_pick(roots, _EMPTY, u[1])[0]] = (
+        root.real + root.imag,
+        root.real - root.imag,
+    )
     return math.log(4 * pairs / ((reals + 2) * (reals + 1)))
 
 

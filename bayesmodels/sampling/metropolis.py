@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmodels.numerics.logspace import log_of
-from bayesmodels.sampling.importance import BLOCK, Student, Target, Weights
+from bayesmodels.sampling.importance import BLOCK, Proposal, Target, Weights
 from bayesmodels.sampling.progress import track
 
 
@@ -27,13 +27,13 @@ def _thresholds(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
 
 
 class Independence:
-    """Proposes from one Student distribution, wherever the chain is.
+    """Proposes from one distribution, wherever the chain is.
 
     No proposal depends on the chain, so thousands are evaluated at once. One is accepted with
     probability min(1, its importance weight / that of the current point).
     """
 
-    def __init__(self, proposal: Student) -> None:
+    def __init__(self, proposal: Proposal) -> None:
         self.weights = Weights(proposal)
 
     def advance(

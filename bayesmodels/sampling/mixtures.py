@@ -7,7 +7,7 @@ and fitting the mixture finds which serves where.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from scipy import special
@@ -46,7 +46,9 @@ class Mixture:
     def joined(self, other: Self, share: float) -> Self:
         """Give a share of the mass to the components of another mixture."""
         names = "centres", "spreads", "is_charted"
-        parts = {n: np.concatenate([getattr(self, n), getattr(other, n)]) for n in names}
+        parts: dict[str, Any] = {
+            n: np.concatenate([getattr(self, n), getattr(other, n)]) for n in names
+        }
         shares = np.append((1 - share) * self.shares, share * other.shares)
         return replace(self, shares=shares, **parts)
 
@@ -57,7 +59,7 @@ class Mixture:
         return np.linalg.inv(self.spreads), np.log(self.shares) - volumes
 
     def _distances(self, views: "_Views") -> tuple[Array, Array]:
-        """Return squared distances, and the log factors of the densities, by component and point."""
+        """Return squared distances and the densities' log factors, by component and point."""
         roots, log_factors = self._roots
         squares = np.empty((len(roots), views.count))
         for k, root in enumerate(roots):
@@ -67,7 +69,7 @@ class Mixture:
 
     def log_pdf(self, points: Array) -> Array:
         size, half = points.shape[1], (self.df + points.shape[1]) / 2
-        squares, log_factors = self._distances(_Views(points, self.chart, self.is_charted.any()))
+        squares, log_factors = self._distances(_Views(points, self.chart, any(self.is_charted)))
         logs = log_factors - half * np.log(1 + squares / self.df)
         peak = logs.max(axis=0)
         constant = special.gammaln(half) - special.gammaln(self.df / 2)
@@ -95,6 +97,7 @@ class _Views:
     """Points in both systems of coordinates, one in each column."""
 
     def __init__(self, points: Array, chart: Chart, is_needed: bool = True) -> None:
+        self.log_volumes: Array
         images, self.log_volumes = chart.forward(points) if is_needed else (points, np.zeros(1))
         self.columns, self.count = np.array([points.T, images.T]), len(points)
 

@@ -114,7 +114,9 @@ def _wald(null: Region, estimates: np.ndarray, covariance: np.ndarray) -> Test:
         )
     if len(null) == 1 or len(null.inequalities):
         row, interval = frequentist.single_null(null)
-        return frequentist.t_test(interval, row @ estimates, np.sqrt(row @ covariance @ row), np.inf)
+        return frequentist.t_test(
+            interval, row @ estimates, np.sqrt(row @ covariance @ row), np.inf
+        )
     gaps, variance = null.rows @ estimates - null.lower, null.rows @ covariance @ null.rows.T
     df = len(estimates) - len(null.solve()[2])
     statistic = float(gaps @ np.linalg.pinv(variance, rcond=1e-14) @ gaps)

@@ -68,7 +68,9 @@ class Polynomial(KernelOp):
     kernel = staticmethod(_coefficients)
     gufunc_signature = "(k),()->(k)"
 
-    def pullback(self, inputs: Sequence[Tensor], outputs: Any, cotangents: Sequence[Tensor]) -> list:
+    def pullback(
+        self, inputs: Sequence[Tensor], outputs: Any, cotangents: Sequence[Tensor]
+    ) -> list:
         return [PolynomialSlopes()(*inputs, *cotangents), grad_undefined(self, 1, inputs[1])]
 
 
@@ -137,7 +139,9 @@ class Innovations(KernelOp):
     kernel = staticmethod(_one_step)
     gufunc_signature = "(k),(m),(n),(n),(t,c),(f),(d)->(n),(n)"
 
-    def pullback(self, inputs: Sequence[Tensor], outputs: Any, cotangents: Sequence[Tensor]) -> list:
+    def pullback(
+        self, inputs: Sequence[Tensor], outputs: Any, cotangents: Sequence[Tensor]
+    ) -> list:
         given = (
             pt.zeros_like(output) if isinstance(cotangent.type, DisconnectedType) else cotangent
             for output, cotangent in zip(outputs, cotangents, strict=True)

@@ -22,7 +22,10 @@ _BLOCKS_OF_DRAWS, _DRAWS = 8, 50_000
 def _betas(model: "Arma", region: Region) -> slice:
     """Return where β lies among the parameters, refusing a hypothesis about mu or sigma."""
     for name in "mu", "sigma":
-        if name in model.parameters.variables and model.parameters.position(name) in region.involved:
+        if (
+            name in model.parameters.variables
+            and model.parameters.position(name) in region.involved
+        ):
             raise UndefinedBayesFactor(
                 f"There is no Bayes factor for a hypothesis about {name}, whose prior is improper. "
                 "Use fit.probability or fit.interval."
@@ -60,7 +63,9 @@ def prior_probability(model: "Arma", region: Region) -> Estimate:
     """Count draws of the prior or, for the regressors alone, integrate their normal prior."""
     process, betas, size = model.process, _betas(model, region), len(model.columns)
     on_lags, on_betas = region.rows[:, : process.orders.size].any(1), region.rows[:, betas].any(1)
-    scaled = Region.of((c for c, on in zip(region, on_betas, strict=True) if on), len(region.rows.T))
+    scaled = Region.of(
+        (c for c, on in zip(region, on_betas, strict=True) if on), len(region.rows.T)
+    )
     if (on_lags & on_betas).any() or any(any(i.finite_ends) for i in scaled.intervals):
         raise coefficients.no_prior_probability(
             "the prior on beta scales with sigma, whose prior is improper",

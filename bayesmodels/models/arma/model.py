@@ -47,7 +47,8 @@ class Arma(Family):
     columns: tuple[str, ...]
     clock: Clock
     name: str
-    observations: Observations = None  # type: ignore[assignment]
+    fingerprint: Observations
+    """Of the values as they were given, before any equality on beta was taken out of them."""
     notes: tuple[str, ...] = ()
 
     model_prior = priors.Bernoulli(0.5)
@@ -76,6 +77,10 @@ class Arma(Family):
         return {"y": self.process.y[self.process.is_modelled]}
 
     @property
+    def observations(self) -> Observations:
+        return self.fingerprint
+
+    @property
     def improper(self) -> frozenset[Improper]:
         process, orders = self.process, self.process.orders
         if not process.has_mean:
@@ -89,7 +94,9 @@ class Arma(Family):
         process, regressors = self.process, ", ".join(self.columns)
         gaps, given = int(np.isnan(process.y).sum()), process.orders.lost + process.given
         parts = [f"{self.prior!r} on the lags"] * bool(process.orders.size)
-        parts += [f"flat on {'the intercept' if process.is_conditional else 'mu'}"] * process.has_mean
+        parts += [
+            f"flat on {'the intercept' if process.is_conditional else 'mu'}"
+        ] * process.has_mean
         parts += [f"GPrior(g={process.g * process.count:g}) on beta"] * bool(regressors)
         lines = {
             "Model": f"{process.orders} for {self.name}"
@@ -113,7 +120,7 @@ class Arma(Family):
         orders = replace(self.process.orders, lags=lags)
         return replace(self, process=replace(self.process, orders=orders))
 
-    def restrict(self, equalities: Region) -> "Arma":  # type: ignore[override]
+    def restrict(self, equalities: Region) -> "Arma":
         return hypotheses.restricted(self, equalities)
 
     def prior_probability(self, inequalities: Region) -> Estimate:
@@ -134,11 +141,10 @@ class Arma(Family):
         rows, used = np.empty((settings.chains * settings.draws, 0)), "exact"
         problems, stats = [], {}
         if process.orders.size:
-            posterior = Collapsed(process, rng)
-            if self.on_roots or method == "reversible-jump":
-                chains = sample_roots(posterior, self.on_roots, settings)
-            else:
-                chains = posterior.sample(settings)
+            posterior = Collapsed(process, self.on_roots, rng)
+            is_jumping = self.on_roots or method == "reversible-jump"
+            chains = None if is_jumping else posterior.sample(settings)
+            chains = chains or sample_roots(posterior, settings)
             rows = posterior.chart.rows(chains.points.reshape(-1, process.orders.size))
             used, problems, stats = chains.method, chains.problems, chains.stats
         draws = variables.as_draws(process, rows, *process.draw_linear(rows, rng))

@@ -39,7 +39,9 @@ def _time_label(model: "Arma") -> str:
 def forecast_fan(model: "Arma", draws: Draws, steps: Any = None, exog: Any = None) -> "Figure":
     """Draw the end of the series and its forecast, with bands of 50, 80 and 95%."""
     y, usual = model.process.y, max(12, 2 * model.process.orders.period)
-    steps = whole_number((usual if exog is None else len(exog)) if steps is None else steps, "steps")
+    steps = whole_number(
+        (usual if exog is None else len(exog)) if steps is None else steps, "steps"
+    )
     figure, axis = new_figure()
     shown = max(100, 5 * steps)
     axis.plot(_times(model)[-shown:], y[-shown:], ".-", color="black", lw=1, ms=3, label="observed")
@@ -84,4 +86,8 @@ def residual_panels(model: "Arma", draws: Draws) -> "Figure":
     return figure
 
 
-PLOTS: dict[str, Any] = {"forecast": forecast_fan, "roots": root_cloud, "residuals": residual_panels}
+PLOTS: dict[str, Any] = {
+    "forecast": forecast_fan,
+    "roots": root_cloud,
+    "residuals": residual_panels,
+}

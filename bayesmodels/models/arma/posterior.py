@@ -3,7 +3,7 @@
 Points are z = artanh(partial autocorrelations), in which the posterior has no walls.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ from bayesmodels.numerics.logspace import Estimate, normalised
 from bayesmodels.numerics.root_sets import log_induced_prior, to_roots
 from bayesmodels.sampling.chains import Chains, Settings
 from bayesmodels.sampling.diagnostics import convergence_problems
-from bayesmodels.sampling.importance import BLOCK, Target, Weights
+from bayesmodels.sampling.importance import BLOCK, Weights
 from bayesmodels.sampling.metropolis import Independence, Walkers, run
 from bayesmodels.sampling.mixtures import Mixture, adapt_mixture
 
@@ -24,7 +24,9 @@ type Array = np.ndarray
 
 _FARTHEST = 15.0
 """Beyond this z, a partial autocorrelation cannot be told from ±1."""
-_PRIOR_SHARE, _NEGLIGIBLE, _LONGEST_THINNING = 0.03, 15.0, 150
+_PRIOR_SHARE, _NEGLIGIBLE, _DOUBT = 0.03, 15.0, 4.0
+_EVEN, _WORKABLE = 0.4, 0.2
+"""The efficiency of importance weights that an integral needs, and that a sampler needs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,32 +62,36 @@ def starting_points(process: Process, count: int) -> Array:
 
 
 class Collapsed:
-    """The posterior under uniform partial autocorrelations, with a proposal that can be improved."""
+    """The posterior with mu, β and σ integrated out, and a proposal that can be improved."""
 
-    def __init__(self, process: Process, rng: np.random.Generator) -> None:
+    def __init__(self, process: Process, on_roots: bool, rng: np.random.Generator) -> None:
         self.process, self.rng = process, rng
+        self.on_roots = on_roots and max(process.orders.lags) > 1  # Else the priors are the same.
         self.chart, self.size = Coefficients(process.orders.edges), process.orders.size
         self.proposal, self.efficiency = self._around_modes, 0.0
 
-    def target(self, points: Array) -> Array:
+    def _smooth_target(self, points: Array) -> Array:
+        """The log density under uniform partial autocorrelations."""
         distances = np.abs(points)
         prior = np.log(2) - 2 * distances - 2 * np.log1p(np.exp(-2 * distances))
         prior[distances > _FARTHEST] = -np.inf
         return self.process.log_marginal(self.chart.rows(points)) + prior @ np.ones(self.size)
 
-    def log_root_ratio(self, points: Array, roots: Array | None = None) -> Array:
-        """Return the log of the prior on roots over that on partial autocorrelations."""
-        edges, partials = self.chart.edges, np.tanh(np.clip(points, -_FARTHEST, _FARTHEST))
-        roots = to_roots(self.chart.rows(points), edges) if roots is None else roots
-        volumes = lags.log_volume(partials, edges) + self.size * np.log(2)
-        return log_induced_prior(roots, edges) + volumes
+    def target(self, points: Array) -> Array:
+        """Return the log density, with all its constants."""
+        if not self.on_roots:
+            return self._smooth_target(points)
+        (rows, volumes), edges = self.chart.forward(points), self.chart.edges
+        prior = log_induced_prior(to_roots(rows, edges), edges) + volumes
+        prior[(np.abs(points).max(axis=1) > _FARTHEST) | (prior == np.inf)] = -np.inf
+        return self.process.log_marginal(rows) + prior
 
     @cached_property
     def _around_modes(self) -> Mixture:
         """Laplace's approximation at each mode that matters, and a component like the prior."""
         p, q, seasonal_p, seasonal_q = self.process.orders.lags
         count = 1 + 2 * bool(q + seasonal_q) + 3 * min(min(p, q) + min(seasonal_p, seasonal_q), 3)
-        found = climb(self.target, starting_points(self.process, count), 0.02)
+        found = climb(self._smooth_target, starting_points(self.process, count), 0.02)
         if found.heights[0] == -np.inf:
             raise InputError("The likelihood cannot be evaluated: y has next to no noise.")
         bends, axes = np.linalg.eigh(found.curvatures)
@@ -95,7 +101,7 @@ class Collapsed:
         for i in np.flatnonzero(masses > masses.max() - _NEGLIGIBLE):
             gaps = np.vecmat(found.points[i] - found.points[kept], axes[kept])
             if (np.vecdot(gaps**2, bends[kept]) > 1).all():
-                kept.append(i)
+                kept.append(int(i))
         spreads, plain = axes[kept] / np.sqrt(bends[kept, None]), np.zeros(len(kept), dtype=bool)
         shares, df = normalised(masses[kept] / 2), 6.0 + self.size
         modes = Mixture(self.chart, shares, found.points[kept], spreads, plain, df)
@@ -103,48 +109,48 @@ class Collapsed:
         prior = Mixture(self.chart, np.ones(1), 0 * unit[:, 0], unit, plain[:1], df)
         return modes.joined(prior, _PRIOR_SHARE)
 
-    def adapt(self, rounds: int, target: Target | None = None) -> None:
+    def adapt(self, rounds: int) -> None:
         """Improve the proposal, in at most so many rounds."""
         self.proposal, self.efficiency = adapt_mixture(
-            target or self.target, self._around_modes, self.rng, rounds, self.proposal
+            self.target, self._around_modes, self.rng, rounds, self.proposal
         )
 
-    def resampled(self, count: int, target: Target | None = None) -> Array:
+    def resampled(self, count: int) -> Array:
         """Draw points that lie apart and roughly follow the posterior."""
         size = max(int(min(4 / max(self.efficiency, 1e-9), 64) * count), 256)
-        points, log_weights = self.proposal.weigh(target or self.target, self.rng, size)
+        points, log_weights = self.proposal.weigh(self.target, self.rng, size)
         return points[self.rng.choice(size, count, p=normalised(log_weights))]
 
-    def integral(self, aim: float, target: Target | None = None) -> Estimate:
-        """Integrate by importance sampling, adapting afresh whenever the aim is out of reach.
+    def _is_even(self, weights: Weights) -> bool:
+        """Tell whether weights can be trusted. The prior on roots gives them infinite variance."""
+        return not self.on_roots and 1 / (1 + weights.count * weights.mean.error**2) > _EVEN
 
-        Only draws made after the last adaptation count, so the proposal never depends on them.
-        """
-        target, is_rough = target or self.target, aim > 0.1
-        for budget in (2, 8) if is_rough else (8, 24, 128):
-            weights = Weights(self.proposal)
-            for block in range(1, budget + 1):
-                size = BLOCK // 4 if is_rough else BLOCK
-                weights.add(self.proposal.weigh(target, self.rng, size)[1])
-                # Uneven weights hide larger ones, so they are held to a stricter standard.
-                error = weights.mean.error
-                if error <= (aim if weights.count * error**2 < 2 else aim / 2):
-                    return weights.mean
-                if budget < 128 and block > 1 and error * np.sqrt(block / budget) > aim:
-                    break
-            self.adapt(1 if is_rough else 4, target)
+    def rough_integral(self) -> Estimate:
+        """Integrate by a few weights. Uneven ones hide larger ones, so their error is raised."""
+        weights = Weights(self.proposal)
+        weights.add(self.proposal.weigh(self.target, self.rng, BLOCK // 2)[1])
+        found = weights.mean
+        return found if self._is_even(weights) else Estimate(found.log, _DOUBT * found.error)
+
+    def integral(self, aim: float) -> Estimate | None:
+        """Integrate by importance sampling, or return None if the weights are too uneven."""
+        weights = Weights(self.proposal)
+        while not weights.count or weights.mean.error > aim:
+            weights.add(self.proposal.weigh(self.target, self.rng, BLOCK)[1])
+            if not self._is_even(weights):
+                return None
         return weights.mean
 
-    def sample(self, settings: Settings) -> Chains:
-        """Run independence chains, with a better proposal and more thinning until they pass."""
+    def sample(self, settings: Settings) -> Chains | None:
+        """Run independence chains, or return None if no proposal is found that lets them pass."""
         for factor in 1, 3, 9:
             self.adapt(8)
-            thin = 1 if self.efficiency > 0.7 else round(1.3 / max(self.efficiency, 0.01))
-            thin = min(factor * thin, _LONGEST_THINNING)
-            kernel = Independence(self.proposal)  # type: ignore[arg-type]
+            if self.efficiency < _WORKABLE:
+                return None
+            thin = factor * (1 if self.efficiency > 0.7 else round(1.3 / self.efficiency))
+            kernel = Independence(self.proposal)
             walkers = Walkers.at(self.target, self.resampled(settings.chains))
             points, rates = run(kernel, self.target, walkers, settings.draws, thin, self.rng)
-            chains = Chains("metropolis", points, [], {"acceptance_rate": rates})
-            if not (problems := convergence_problems(points)):
-                break
-        return replace(chains, problems=problems)
+            if not convergence_problems(points):
+                return Chains("metropolis", points, [], {"acceptance_rate": rates})
+        return None

@@ -95,7 +95,9 @@ class ReversibleJump(BlockedStep):
     def step(self, point: PointType) -> tuple[PointType, StatsType]:
         self._point, edges = np.concatenate([np.ravel(point[n]) for n in self._names]), self._edges
         values = [np.tanh(self._point[None, places] / 2) for places in self._places]
-        rows = [from_slots(v) if self._on_roots else from_partials(v, whole(v.size)) for v in values]
+        rows = [
+            from_slots(v) if self._on_roots else from_partials(v, whole(v.size)) for v in values
+        ]
         target = root_target(self._log_likelihood, edges, self._on_roots)
         jumper = Jumper(target, to_roots(np.hstack(rows), edges), edges, np.diff(edges))
         share = np.mean([jumper.move(self.rng) for _ in range(_MOVES_PER_ROOT * edges[-1])])

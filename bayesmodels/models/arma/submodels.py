@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,37 +10,42 @@ import numpy as np
 from bayesmodels.errors import InputError
 from bayesmodels.models.abilities import Search, Submodels
 from bayesmodels.models.arma.classical import maximise
-from bayesmodels.models.arma.jumps import Jumper, integrate_roots, root_target, visit_orders
+from bayesmodels.models.arma.jumps import Jumper, bridge_to_walkers, root_target, visit_orders
 from bayesmodels.models.arma.orders import BLOCKS
 from bayesmodels.models.arma.posterior import Collapsed
 from bayesmodels.models.arma.process import Process
 from bayesmodels.numerics.logspace import Estimate, log_sum, normalised
 from bayesmodels.numerics.root_sets import from_roots, to_roots
+from bayesmodels.sampling.chains import Settings
+from bayesmodels.sampling.progress import track
 from bayesmodels.search.enumeration import Scored
 
 if TYPE_CHECKING:
     from bayesmodels.models.arma.model import Arma
 
+type Array = np.ndarray
+
 MOST_MODELS = 1024
-_ROUGH, _AIM, _MATTERS = 0.25, 0.04, 0.005
-"""Every order gets the rough error, and those that may have this probability get the aim."""
-_WALKERS, _FIRST_STEPS, _MOST_STEPS, _LEAST_ARRIVALS = 256, 500, 16_000, 200
+_AIM, _MATTERS = 0.04, 0.01
+"""The error aimed at in the log evidence of an order that may have this probability."""
+_WALKERS, _FIRST_STEPS, _MOST_STEPS, _LEAST_ARRIVALS = 256, 500, 8000, 200
 
 
 class OrderEvidence:
     """The evidence of one order, which can be asked for again more precisely."""
 
     def __init__(self, process: Process, on_roots: bool, rng: np.random.Generator) -> None:
-        self.process, self.on_roots = process, on_roots
-        self.posterior = Collapsed(process, rng) if process.orders.size else None
+        self.process = process
+        self.posterior = Collapsed(process, on_roots, rng) if process.orders.size else None
 
-    def estimate(self, aim: float) -> Estimate:
+    def estimate(self, aim: float | None = None) -> Estimate:
+        """Aim at a standard error or, with None, make a quick estimate."""
         if self.posterior is None:
             return Estimate(float(self.process.log_marginal(np.empty((1, 0)))[0]))
-        if self.on_roots:
-            return integrate_roots(self.posterior, aim)
-        self.posterior.adapt(2 if aim >= _ROUGH else 5)
-        return self.posterior.integral(aim)
+        self.posterior.adapt(2 if aim is None else 6)
+        if aim is None:
+            return self.posterior.rough_integral()
+        return self.posterior.integral(aim) or bridge_to_walkers(self.posterior, aim)
 
 
 class ArmaSubmodels(Submodels):
@@ -47,67 +53,74 @@ class ArmaSubmodels(Submodels):
 
     def __init__(self, full: "Arma", search: Search) -> None:
         search.space.require_few_models(MOST_MODELS)
-        self.full, self.space, self.seed = full, search.space, search.seed
+        if search.method == "reversible-jump" and search.score == "bic":
+            raise InputError("Reversible jump weighs orders by evidence. Drop score='bic'.")
+        self.full, self.search, self.space = full, search, search.space
         self.masks = np.concatenate(list(search.space.masks()))
         self.log_prior = self.space.log_prior[np.bitwise_count(self.masks)]
-        self.arrivals: dict[int, int] = {}
-        processes = [self.family(mask).process for mask in self.masks.tolist()]
-        is_jumping = search.method == "reversible-jump" and len(self.masks) > 1
-        if search.score == "bic":
-            if is_jumping:
-                raise InputError("Reversible jump weighs orders by evidence. Drop score='bic'.")
-            self.logs, self.errors = np.array(list(map(_bic_score, processes))), 0 * self.log_prior
-            return
+        self.rows = full.process.count
+        self.forced_columns = sum(self.lags(0)) + full.process.width + 1
+        self._arrivals: dict[int, int] = {}
+
+    @cached_property
+    def _scored(self) -> Scored:
+        processes = {mask: self.family(mask).process for mask in self.masks.tolist()}
+        if self.search.score == "bic":
+            return Scored(self.masks, np.array(list(map(_bic_score, processes.values()))))
+        settings = Settings(seed=self.search.seed)
         orders = [
-            OrderEvidence(process, full.on_roots, np.random.default_rng([self.seed, 20, mask]))
-            for mask, process in zip(self.masks.tolist(), processes, strict=True)
+            OrderEvidence(process, self.full.on_roots, settings.rng(20, mask))
+            for mask, process in processes.items()
         ]
-        self._integrate(orders)
-        if is_jumping:
-            self._jump(orders)
+        logs, errors = self._integrate(orders)
+        if self.search.method == "reversible-jump" and len(orders) > 1:
+            self._jump(orders, logs, errors, settings.rng(21))
+        return Scored(self.masks, logs, errors)
 
-    def _integrate(self, orders: list[OrderEvidence]) -> None:
-        found = [order.estimate(_ROUGH) for order in orders]
-        self.logs, self.errors = np.array([(e.log, e.error) for e in found]).T.copy()
-        is_refined = self.errors == 0
+    def _integrate(self, orders: list[OrderEvidence]) -> tuple[Array, Array]:
+        """Estimate every order quickly, then those that may matter with care."""
+        found = [order.estimate() for order in track(orders, "Scoring orders")]
+        logs, errors = np.array([(e.log, e.error) for e in found]).T.copy()
+        is_refined = errors == 0
         while True:
-            probabilities = normalised(self.logs + self.log_prior)
-            pending = ~is_refined & (probabilities * np.exp(2 * self.errors) > _MATTERS)
+            probabilities = normalised(logs + self.log_prior)
+            pending = ~is_refined & (probabilities * np.exp(errors) > _MATTERS)
             if not pending.any():
-                return
-            for i in np.flatnonzero(pending):
+                return logs, errors
+            for i in track(np.flatnonzero(pending), "Refining orders"):
                 better = orders[i].estimate(_AIM / 2 if probabilities[i] > 0.1 else _AIM)
-                self.logs[i], self.errors[i], is_refined[i] = better.log, better.error, True
+                logs[i], errors[i], is_refined[i] = better.log, better.error, True
 
-    def _jump(self, orders: list[OrderEvidence]) -> None:
-        """Share out the mass of the orders that the chains visit often by their visits.
+    def _jump(
+        self, orders: list[OrderEvidence], logs: Array, errors: Array, rng: np.random.Generator
+    ) -> None:
+        """Overwrite the scores of the orders that the walkers visit often by their share of visits.
 
         Visits cannot measure a rare order, nor the total, so those keep their integrals.
         """
-        rng = np.random.default_rng([self.seed, 21])
-        jumper = self._jumper(orders[np.argmax(self.logs + self.log_prior)], rng)
+        jumper = self._jumper(orders[np.argmax(logs + self.log_prior)], rng)
         lags = np.array([self.lags(mask) for mask in self.masks.tolist()])
         places = np.ravel_multi_index(tuple(lags.T), np.diff(jumper.edges) + 1)
-        expected, steps = normalised(self.logs + self.log_prior), _FIRST_STEPS
+        expected, steps = normalised(logs + self.log_prior), _FIRST_STEPS
         visit_orders(jumper, steps, rng)
         while True:  # Each run that falls short is the warm-up of a longer one.
             steps *= 2
             visits, arrivals = (part[..., places] for part in visit_orders(jumper, steps, rng))
-            shares, errors = visits.mean(axis=0), visits.std(axis=0, ddof=1) / np.sqrt(_WALKERS)
-            shares, errors = shares / steps, errors / steps
-            slack = 4 * np.hypot(errors, expected * self.errors) + 0.002
+            shares = visits.mean(axis=0) / steps
+            noise = visits.std(axis=0, ddof=1) / (steps * np.sqrt(_WALKERS))
+            slack = 4 * np.hypot(noise, expected * errors) + 0.002
             agree = (np.abs(shares - expected) < slack).all()
-            if (agree and errors.max() < 0.005) or steps >= _MOST_STEPS:
+            if (agree and (noise < _AIM * np.maximum(shares, 0.05)).all()) or steps >= _MOST_STEPS:
                 break
-        self.arrivals = dict(zip(self.masks.tolist(), arrivals.tolist(), strict=True))
-        often = (arrivals >= _LEAST_ARRIVALS) & (errors < _ROUGH * shares)
+        self._arrivals = dict(zip(self.masks.tolist(), arrivals.tolist(), strict=True))
+        often = (arrivals >= _LEAST_ARRIVALS) & (noise < shares / 4)
         if not agree:
             self.problems = ("the jumps between orders did not mix, so each order was integrated",)
         elif often.any():
-            total = log_sum((self.logs + self.log_prior)[often]) - np.log(shares[often].sum())
-            self.logs[often] = total + np.log(shares[often]) - self.log_prior[often]
-            total_error = np.linalg.norm((expected * self.errors)[often]) / expected[often].sum()
-            self.errors[often] = np.hypot(errors[often] / shares[often], total_error)
+            total = log_sum((logs + self.log_prior)[often]) - np.log(shares[often].sum())
+            total_error = np.linalg.norm((expected * errors)[often]) / expected[often].sum()
+            logs[often] = total + np.log(shares[often]) - self.log_prior[often]
+            errors[often] = np.hypot(noise[often] / shares[often], total_error)
 
     def _jumper(self, start: OrderEvidence, rng: np.random.Generator) -> Jumper:
         """Start all the walkers in one order, from which they have to find the others."""
@@ -132,7 +145,7 @@ class ArmaSubmodels(Submodels):
         return tuple(sum((f"{name} 1" in t.factors) for t in members) for name in BLOCKS)
 
     def scores(self) -> Iterator[Scored]:
-        yield Scored(self.masks, self.logs, self.errors)
+        yield self._scored
 
     def family(self, mask: int) -> "Arma":
         return self.full.with_lags(self.lags(mask))
@@ -143,8 +156,8 @@ class ArmaSubmodels(Submodels):
         for i, name in enumerate(("p", "q", "seasonal_p", "seasonal_q")):
             if i < 2 or full.period > 1:
                 columns[name] = [k[i] for k in lags]
-        if self.arrivals:
-            columns["jumps"] = [self.arrivals[mask] for mask in masks.tolist()]
+        if self._arrivals:
+            columns["jumps"] = [self._arrivals[mask] for mask in masks.tolist()]
         return columns
 
 

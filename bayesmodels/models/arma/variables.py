@@ -1,9 +1,10 @@
 """The variables of the PyMC model, and how their draws relate to rows of coefficients."""
 
+from typing import Any
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import Interval
 
 from bayesmodels.models.arma.distributions import Polynomial, RootSlots, Series
 from bayesmodels.models.arma.orders import SIGNS
@@ -11,14 +12,28 @@ from bayesmodels.models.arma.process import Process
 from bayesmodels.models.distributions import FlatNear, LinearNormal, ScaleInvariant
 from bayesmodels.models.factory import data
 from bayesmodels.models.posterior import Draws
-from bayesmodels.models.transforms import Tensor, Whitened
+from bayesmodels.models.transforms import Reparametrised, Tensor, Whitened
 from bayesmodels.numerics.lag_polynomials import to_partials, whole
 from bayesmodels.numerics.root_sets import to_roots, to_slots
 from bayesmodels.sampling.structure import setting
 
 type Array = np.ndarray
 
-_UNIT_INTERVAL = Interval(-1.0, 1.0)
+
+class OpenCube(Reparametrised):
+    """Sets x = tanh(z/2), as PyMC does on (−1, 1), for a vector that has one joint density."""
+
+    name = "interval"
+    ndim_supp = 1
+
+    def forward(self, value: Tensor, *inputs: Any) -> Tensor:
+        return 2 * pt.arctanh(value)
+
+    def backward(self, value: Tensor, *inputs: Any) -> Tensor:
+        return pt.tanh(value / 2)
+
+    def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
+        return (np.log(2) - value - 2 * pt.softplus(-value)).sum(axis=-1)
 
 
 def free_name(block: str, on_roots: bool) -> str:
@@ -42,7 +57,7 @@ def declare(process: Process, on_roots: bool, model: pm.Model) -> None:
         free, dims = free_name(name, on_roots), f"{name}_lag"
         if on_roots:
             start = setting(np.linspace(-0.3, 0.4, place.stop - place.start))
-            values = RootSlots(free, start, dims=dims, default_transform=_UNIT_INTERVAL)
+            values = RootSlots(free, start, dims=dims, default_transform=OpenCube())
         else:
             values = pm.Uniform(free, -1.0, 1.0, dims=dims)
         polynomial = Polynomial()(values, setting(on_roots))
