@@ -77,7 +77,7 @@ def sampling():
                 f"`scan` under nutpie, {chains} chain(s), compiling left out",
                 least_effective(theirs) / took,
                 least_effective(ours) / seconds,
-                f"means within {gap.max():.2f} sd",
+                f"means within {gap.max():.2f} sd; the peer has {least_effective(theirs):.0f} draws",
             )
 
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -207,6 +208,8 @@ class Submodels(ABC):
     is_screened: bool = False
     """Whether the scores are only rough, so that those that matter must be found by sampling."""
     problems: tuple[str, ...] = ()
+    arrivals: Mapping[int, int] = MappingProxyType({})
+    """By mask, how often a search of the family's own jumped into each model."""
     most_enumerated: int = 2**13
     """``select`` samples a space of more models than this, unless it is told to list them."""
     parts: int = 1

@@ -107,10 +107,13 @@ def adapt_mixture(
 ) -> tuple[Mixture, float]:
     """Refit ``start`` to its own weighted draws; return the result and its efficiency."""
     size, proposal, pool = first.centres.shape[1], start, []
+    plain = 0.0
     for attempt in range(rounds + 1):
         count = (512 if attempt == 0 and start is first else 1024) * (1 + size // 4)
         points, log_weights = proposal.weigh(target, rng, count)
         found = efficiency(log_weights)
+        if proposal is first:
+            plain = found
         # Modes alone can look like a good fit to a ridge whose far parts they never reach.
         if attempt == rounds or found > (0.7 if proposal is first else 0.55):
             break
@@ -122,7 +125,8 @@ def adapt_mixture(
         pool.append((points, weights / np.sum(weights**2)))
         points, weights = map(np.concatenate, zip(*pool[-_POOLED_ROUNDS:], strict=True))
         proposal = _fitted(first, points, weights, rng).joined(first, _KEPT_SHARE)
-    return proposal, found
+    # In many dimensions, the noise of a fit can cost more than it gains.
+    return (first, plain) if plain > max(0.4, 1.2 * found) else (proposal, found)
 
 
 def _fitted(like: Mixture, points: Array, weights: Array, rng: np.random.Generator) -> Mixture:
@@ -132,7 +136,7 @@ def _fitted(like: Mixture, points: Array, weights: Array, rng: np.random.Generat
     copies = np.diff(marks, prepend=0.0)
     points, weights = points[copies > 0], copies[copies > 0] * total / _FITTED_POINTS
     views = _Views(points, like.chart)
-    count = int(np.clip(total / (8 * size + 8), 2, _MOST_COMPONENTS))
+    count = int(np.clip(total / max(8 * size + 8, size**3 / 4), 2, _MOST_COMPONENTS))
     means = views.columns @ weights / total
     gaps = views.columns - means[..., None]
     overall = (gaps * weights) @ gaps.mT / total + 1e-12 * np.eye(size)

@@ -155,6 +155,7 @@ def _search(selected: Selected) -> dict[str, Any]:
         "walk": selected.walk,
         "exploration": selected.exploration,
         "problems": submodels.problems,
+        "arrivals": dict(submodels.arrivals),
         "refined": (submodels.scored, submodels.sampled, submodels.problems)
         if isinstance(submodels, Refined)
         else None,
@@ -164,6 +165,7 @@ def _search(selected: Selected) -> dict[str, Any]:
 def _selected(model: pm.Model, search: dict[str, Any]) -> Selected:
     _, score, method, seed = search["arguments"]
     family, space, submodels = open_search(model, search["keep"], *search["arguments"])
+    submodels.arrivals = search.get("arrivals", {})
     if search["refined"]:
         submodels = Refined(submodels, *search["refined"])
     elif problems := search.get("problems"):

@@ -60,7 +60,6 @@ class ArmaSubmodels(Submodels):
         self.log_prior = self.space.log_prior[np.bitwise_count(self.masks)]
         self.rows = full.process.count
         self.forced_columns = sum(self.lags(0)) + full.process.width + 1
-        self._arrivals: dict[int, int] = {}
 
     @cached_property
     def _scored(self) -> Scored:
@@ -112,7 +111,7 @@ class ArmaSubmodels(Submodels):
             agree = (np.abs(shares - expected) < slack).all()
             if (agree and (noise < _AIM * np.maximum(shares, 0.05)).all()) or steps >= _MOST_STEPS:
                 break
-        self._arrivals = dict(zip(self.masks.tolist(), arrivals.tolist(), strict=True))
+        self.arrivals = dict(zip(self.masks.tolist(), arrivals.tolist(), strict=True))
         often = (arrivals >= _LEAST_ARRIVALS) & (noise < shares / 4)
         if not agree:
             self.problems = ("the jumps between orders did not mix, so each order was integrated",)
@@ -156,8 +155,8 @@ class ArmaSubmodels(Submodels):
         for i, name in enumerate(("p", "q", "seasonal_p", "seasonal_q")):
             if i < 2 or full.period > 1:
                 columns[name] = [k[i] for k in lags]
-        if self._arrivals:
-            columns["jumps"] = [self._arrivals[mask] for mask in masks.tolist()]
+        if self.arrivals:
+            columns["jumps"] = [self.arrivals[mask] for mask in masks.tolist()]
         return columns
 
 
