@@ -10,6 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 from scipy import signal
 from statsmodels.tsa.arima.model import ARIMA
+from statsmodels.tsa.arima_process import arma_pacf
 
 import bayesmodels as bm
 from benchmarks.measure import in_r, least_effective, rate_line, time_line, timed
@@ -24,11 +25,15 @@ def simulate(ar, ma, length, seed=0):
 
 
 def polynomial(name, order):
-    partials, coefficients = pm.Uniform(f"{name}_pacf", -1, 1, shape=order), []
+    values, coefficients = pm.Uniform(f"{name}_pacf", -1, 1, shape=order), []
     for k in range(order):
         mirrored = zip(coefficients, coefficients[::-1], strict=True)
-        coefficients = [a - partials[k] * b for a, b in mirrored] + [partials[k]]
+        coefficients = [a - values[k] * b for a, b in mirrored] + [values[k]]
     return pt.stack(coefficients)
+
+
+def partials(coefficients):
+    return arma_pacf(np.r_[1, -np.array(coefficients)], [1], len(coefficients) + 1)[1:]
 
 
 def compile_scan(p, q):
@@ -47,7 +52,10 @@ def compile_scan(p, q):
             return_updates=False,
         )
         pm.Potential("likelihood", pm.logp(pm.Normal.dist(0, sigma), errors).sum())
-    return nutpie.compile_pymc_model(model)
+    # From scattered starts its chains stick in minor modes, so it is given the truth.
+    ar, ma = TRUTHS[p, q]
+    start = {"ar_pacf": partials(ar), "ma_pacf": partials(-np.array(ma)), "mu": 5.0}
+    return nutpie.compile_pymc_model(model, initial_points=start, jitter_rvs=set())
 
 
 def stacked(idata):
@@ -66,6 +74,8 @@ def sampling():
 
             def peer(y=y, chains=chains, compiled=compiled):
                 options = {"chains": chains, "cores": 1, "seed": 1, "progress_bar": False}
+                if len(y) > 2000:
+                    options |= {"tune": 120, "draws": 300}
                 return nutpie.sample(compiled.with_data(y=y), **options)
 
             call()
@@ -74,10 +84,10 @@ def sampling():
             gap = np.abs(ours.mean((0, 1)) - theirs.mean((0, 1))) / ours.std((0, 1))
             yield rate_line(
                 f"ARMA({p},{q}), {length:,} points: least effective draws",
-                f"`scan` under nutpie, {chains} chain(s), compiling left out",
+                f"`scan` under nutpie, {theirs.shape[0]} × {theirs.shape[1]} draws, compiled",
                 least_effective(theirs) / took,
                 least_effective(ours) / seconds,
-                f"means within {gap.max():.2f} sd; the peer has {least_effective(theirs):.0f} draws",
+                f"means within {gap.max():.2f} sd; peer's ESS {least_effective(theirs):.0f}",
             )
 
 

@@ -12,7 +12,7 @@ from statsmodels.tsa.statespace.sarimax import SARIMAX
 import bayesmodels as bm
 from bayesmodels.numerics import lag_polynomials as lags
 from bayesmodels.sampling.density import LogDensity
-from bayesmodels.sampling.graphs import INTERPRETED
+from bayesmodels.sampling.graphs import INTERPRETED, interpret
 from tests.arma.oracles import covariance, log_marginal, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesmodels.errors.DataWarning")
@@ -86,10 +86,11 @@ def test_gradient_matches_differences():
     y, x = np.cumsum(simulate([0.5], [], 60, mean=0)), np.random.default_rng(1).normal(size=60)
     y[30] = np.nan
     options = {"seasonal": (1, 0, 0, 4), "likelihood": "conditional", "prior": bm.InverseRoots()}
-    density = LogDensity(bm.arma(y, 3, 2, d=1, exog=x, **options))
+    model = bm.arma(y, 3, 2, d=1, exog=x, **options)
+    density, slopes = LogDensity(model), interpret(model.value_vars, [model.dlogp()])
     z = np.random.default_rng(2).normal(0, 0.5, density.size)
     expected = optimize.approx_fprime(z, density.once, 1e-7)
-    np.testing.assert_allclose(density.with_gradient(z)[1], expected, rtol=1e-4, atol=1e-3)
+    np.testing.assert_allclose(slopes(*density.split(z))[0], expected, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize(
