@@ -12,6 +12,7 @@ from pandas.api.types import is_list_like
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import as_series, numbers
 from bayesmodels.inputs.options import listing
+from bayesmodels.inputs.time_series import Clock
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,17 +78,10 @@ class Sequences:
 
     def future(self, steps: int) -> pd.Index:
         """Continue the index of one sequence if it is regular, or else its positions."""
-        index = self.index
-        if isinstance(index, pd.DatetimeIndex):
-            if frequency := index.freq or index.inferred_freq:
-                return pd.date_range(index[-1], None, steps + 1, frequency, name=index.name)[1:]
-        elif isinstance(index, pd.PeriodIndex):
-            return pd.period_range(index[-1] + 1, periods=steps, name=index.name)
-        elif pd.api.types.is_integer_dtype(index) and not index.hasnans:
-            gaps = np.unique(np.diff(index.to_numpy(np.int64))) if len(index) > 1 else [1]
-            if len(gaps) == 1 and gaps[0] > 0:
-                return pd.Index(int(index[-1]) + gaps[0] * np.arange(1, steps + 1), name=index.name)
-        return pd.RangeIndex(len(index), len(index) + steps)
+        try:
+            return Clock.of(self.index).following(steps)
+        except InputError:  # Each row is a step here, so an uneven index is no fault.
+            return Clock(self.index, None).following(steps)
 
     def like(self, values: np.ndarray) -> Any:
         """Give new values the form of these: their indexes, their labels and their gaps."""

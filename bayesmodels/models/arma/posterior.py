@@ -18,7 +18,8 @@ from bayesmodels.sampling.chains import Chains, Settings
 from bayesmodels.sampling.diagnostics import convergence_problems
 from bayesmodels.sampling.importance import BLOCK, Weights
 from bayesmodels.sampling.metropolis import Independence, Walkers, run
-from bayesmodels.sampling.mixtures import Mixture, adapt_mixture
+from bayesmodels.sampling.mixture_fitting import adapt_mixture
+from bayesmodels.sampling.mixtures import Mixture
 
 type Array = np.ndarray
 

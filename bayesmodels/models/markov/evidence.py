@@ -13,7 +13,7 @@ from bayesmodels.models.markov.problem import Problem
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.bridge import solve_bridge
 from bayesmodels.sampling.importance import BLOCK
-from bayesmodels.sampling.student_mixture import StudentMixture
+from bayesmodels.sampling.mixture_fitting import fitted_to_draws
 
 _AIM, _GOOD_ENOUGH = 0.014, 0.02
 _LEAST_DRAWS, _MOST_DRAWS, _MOST_PROPOSALS, _MOST_WORK = 2000, 16_000, 2**16, 6 * 10**9
@@ -41,7 +41,7 @@ def _bridge(problem: Problem, thetas: Array, rng: np.random.Generator) -> Estima
     coordinates = Coordinates(problem)
     # The mixture flatters the draws that it was fitted to, so it is weighed on the others.
     blocks = np.array_split(coordinates.of(thetas), 8)
-    mixture = StudentMixture.fit(np.vstack(blocks[::2]), COMPONENTS, rng)
+    mixture = fitted_to_draws(np.vstack(blocks[::2]), COMPONENTS, rng)
 
     def log_ratios(points: Array) -> Array:
         return coordinates.evaluate(points)[1] - mixture.log_pdf(points)

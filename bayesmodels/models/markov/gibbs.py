@@ -16,8 +16,9 @@ from bayesmodels.models.markov.problem import Problem
 from bayesmodels.numerics.hidden_steps import gibbs_sweeps
 from bayesmodels.numerics.logspace import draw_rows
 from bayesmodels.sampling.diagnostics import convergence_problems, effective_size
+from bayesmodels.sampling.mixture_fitting import fitted_to_draws
+from bayesmodels.sampling.mixtures import Mixture
 from bayesmodels.sampling.progress import track
-from bayesmodels.sampling.student_mixture import StudentMixture
 
 COMPONENTS = 12
 _SCOUTS, _WARM_UP, _PILOT = 12, 30, 120
@@ -35,7 +36,7 @@ class Sampler:
     rng: np.random.Generator
     thetas: Array
     thin: int = 1
-    mixture: StudentMixture | None = None
+    mixture: Mixture | None = None
 
     @classmethod
     def tuned(cls, problem: Problem, chains: int, rng: np.random.Generator) -> "Sampler":
@@ -84,7 +85,7 @@ class Sampler:
         """Fit the mixture that jumps are drawn from."""
         points = self._points(draws).reshape(-1, self.problem.free)
         if len(points) >= 100:
-            self.mixture = StudentMixture.fit(points, COMPONENTS, self.rng)
+            self.mixture = fitted_to_draws(points, COMPONENTS, self.rng)
 
     def run(self, draws: int) -> Array:
         """Return more draws, with their states in order, in the shape (chains, draws, *θ)."""
@@ -103,7 +104,7 @@ class Sampler:
             )
         return problem.ordered(kept)
 
-    def _jump(self, mixture: StudentMixture, tries: int) -> None:
+    def _jump(self, mixture: Mixture, tries: int) -> None:
         coordinates, chains = Coordinates(self.problem), len(self.thetas)
         present = coordinates.of(self.problem.ordered(self.thetas))
         points = np.vstack([present, mixture.draw(self.rng, tries * chains)])
