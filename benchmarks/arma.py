@@ -41,7 +41,8 @@ def compile_scan(p, q):
     with pm.Model() as model:
         ar = pm.Deterministic("ar", polynomial("ar", p))
         ma = pm.Deterministic("ma", -polynomial("ma", q))
-        x = pm.Data("y", np.zeros(10)) - pm.Flat("mu")
+        # A flat mean would leave the conditional posterior improper.
+        x = pm.Data("y", np.zeros(10)) - pm.Normal("mu", 5, 3)
         sigma = pm.Deterministic("sigma", pt.exp(pm.Flat("log_sigma")))
         filtered = x[p:] - sum(ar[i] * x[p - 1 - i : -1 - i] for i in range(p))
         errors = pytensor.scan(
