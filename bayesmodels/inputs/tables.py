@@ -76,6 +76,22 @@ def running_counts(
     return len(cells), counts
 
 
+def cells_of_records(records: Any, counts: pd.Series) -> np.ndarray:
+    """Check individuals against the counts of cells; return the position of each one's cell."""
+    names = list(counts.index.names)
+    frame = as_frame(records) if isinstance(records, pd.DataFrame) else pd.DataFrame()
+    if not set(names) <= set(frame.columns):
+        raise InputError(
+            "A table does not keep the order of its individuals. Pass outcomes=, a DataFrame "
+            f"with a row for each of them and the columns {listing(names)}."
+        )
+    labels = pd.MultiIndex.from_frame(counts.index.to_frame())
+    places = labels.get_indexer(pd.MultiIndex.from_frame(frame[names]))
+    if not np.array_equal(np.bincount(places + 1, minlength=len(counts) + 1), [0, *counts]):
+        raise InputError("The outcomes do not add up to the model's counts.")
+    return places
+
+
 def _refuse_totals(counts: pd.DataFrame) -> None:
     for table in counts, counts.T:
         is_named = re.fullmatch(r"all|sum|(grand )?totals?", str(table.index[-1]).strip().lower())

@@ -186,3 +186,16 @@ def test_design_under_a_normal_prior_rarely_misleads(options):
         **options,
     )
     assert plan.table.loc[200, ["compelling", "misleading"]].tolist() == [1, 0]
+
+
+def test_a_log_linear_table_grows_by_individuals_and_never_by_cells():
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame({"a": rng.choice(["p", "q"], 80), "b": rng.integers(3, size=80)})
+    fit = bm.fit(bm.loglinear("~ a*b", pd.crosstab(people.a, people.b)), seed=1)
+    with pytest.raises(bm.InputError, match="outcomes="):
+        fit.sequential("a:b = 0")
+    with pytest.raises(bm.InputError, match="do not add up"):
+        fit.sequential("a:b = 0", outcomes=people[1:])
+    half = fit.sequential("a:b = 0", outcomes=people, steps=2).table.loc[40]
+    expected = bm.fit(bm.loglinear("~ a*b", people[:40]), seed=2).bayes_factor("a:b = 0")
+    assert abs(half.log_bf - expected.log) < 4 * np.hypot(half.error, expected.error)

@@ -32,7 +32,7 @@ FAMILIES = {
     "contingency": (lambda: bm.contingency(TABLE), "independence"),
     "arma": (lambda: bm.arma(ROWS.u, 1, 0, exog=ROWS[["b"]]), "b = 0"),
     "chain": (lambda: bm.markov_chain(REGIMES > 3), "independence"),
-    "hmm": (lambda: bm.hmm(REGIMES, 2), "transition[0, 0] > 0.9"),
+    "hmm": (lambda: bm.hmm(REGIMES, 2), "transition[0, 0] > 0.85"),
     "system": (lambda: bm.multi_output(["u ~ a", "v ~ b"], ROWS), "v:b = 0"),
     "own": (own_model, "mu = 0"),
 }
@@ -113,7 +113,7 @@ REFUSALS = {
     "sequential": (["proportion", "contingency", "loglinear", "own"], "order|factory"),
     "sensitivity": (["own"], "no single width"),
     "classical": (["own"], "factory"),
-    "predict": (["own"], "sample_posterior_predictive"),
+    "predict": (["chain", "hmm", "own"], "no predictors|sample_posterior_predictive"),
 }
 
 

@@ -1,7 +1,7 @@
 """Log-linear models: Poisson GLMs of the cells of a table."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,7 +13,7 @@ from bayesmodels.errors import InputError
 from bayesmodels.inputs.formulas import Design, read_design
 from bayesmodels.inputs.options import listing
 from bayesmodels.inputs.regions import Region
-from bayesmodels.inputs.tables import read_cells
+from bayesmodels.inputs.tables import cells_of_records, read_cells
 from bayesmodels.inputs.terms import Term, find_terms, spelling
 from bayesmodels.models.factory import build
 from bayesmodels.models.glm.factory import assemble, checked, noting
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@factory("data")
+@factory()
 def loglinear(
     formula: str,
     data: Any,
@@ -78,16 +78,19 @@ def loglinear(
     margins = find_terms(fixed, design.terms)
     held = [t for t in design.terms if any(m == t or m.contains(t) for m in margins)]
     terms = _estimable(design, [*held, *(term for term in design.terms if term not in held)])
-    counts = design.response.to_numpy(copy=True)
-    outcomes = Outcomes(
-        kinds.POISSON + kinds.LOG, counts, np.ones(len(counts)), np.zeros(len(counts))
-    )
-    flat = sum(len(term.columns) for term in terms if term.name in {t.name for t in held})
-    model = assemble(LogLinear, design, terms, outcomes, prior, counts.sum(), flat)
-    model = replace(
-        model, fixed=tuple(term.name for term in margins), held=tuple(t.name for t in held)
-    )
+    model = _assembled(design, terms, prior, [t.name for t in margins], [t.name for t in held])
     return build(checked(noting(model, empty_levels(design.response))))
+
+
+def _assembled(
+    design: Design, terms: Sequence[Term], prior: Any, fixed: Sequence[str], held: Sequence[str]
+) -> "LogLinear":
+    counts = design.response.to_numpy(copy=True)
+    ones = np.ones(len(counts))
+    outcomes = Outcomes(kinds.POISSON + kinds.LOG, counts, ones, 0 * ones)
+    flat = sum(len(term.columns) for term in terms if term.name in held)
+    model = assemble(LogLinear, design, terms, outcomes, prior, counts.sum(), flat)
+    return replace(model, fixed=tuple(fixed), held=tuple(held), given_prior=prior)
 
 
 def empty_levels(counts: pd.Series) -> str:
@@ -138,6 +141,7 @@ class LogLinear(Glm):
     fixed: tuple[str, ...] = ()
     held: tuple[str, ...] = ()
     """The terms of the fixed margins, and those beneath them."""
+    given_prior: Any = None
 
     @property
     def required_terms(self) -> Sequence[str]:
@@ -166,6 +170,18 @@ class LogLinear(Glm):
         if held:
             raise InputError(f"{listing(held)} belongs to a fixed margin, so it is in every model.")
         return super().restrict(equalities)
+
+    def arrival(self, outcomes: Any) -> tuple[int, Callable[[int], "LogLinear"]]:
+        """Every step has all the cells, and scales the prior to its own counts."""
+        design, cells = self.design, self.design.response
+        places = cells_of_records(outcomes, cells)
+
+        def first(count: int) -> LogLinear:
+            counts = 0 * cells + np.bincount(places[:count], minlength=len(cells))
+            parts = self.design_terms, self.given_prior, self.fixed, self.held
+            return checked(_assembled(replace(design, response=counts), *parts))
+
+        return len(places), first
 
     def replicate(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> pd.DataFrame:
         cells, name = (
