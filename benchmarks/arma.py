@@ -67,7 +67,8 @@ def stacked(idata):
 def sampling():
     for (p, q), truth in TRUTHS.items():
         compiled = compile_scan(p, q)
-        for length in SIZES:
+        # On 20,000 points of the larger model, the peer does not finish in several minutes.
+        for length in SIZES[: 2 if p > 1 else 3]:
             y, chains = simulate(*truth, length), 4 if length < 2000 else 1
 
             def call(y=y, p=p, q=q):
@@ -115,9 +116,8 @@ def maximum_likelihood():
     for (p, q), truth in TRUTHS.items():
         for length in SIZES:
             y, repeats = simulate(*truth, length), 20 if length < 20_000 else 2
-            model, order = bm.arma(y, p, q), (p, 0, q)
+            order = p, 0, q
             whole, ours = timed(lambda y=y, p=p, q=q: bm.classical(bm.arma(y, p, q)))
-            alone, _ = timed(lambda model=model: bm.classical(model))
             call = f"replicate({repeats}, arima(d$y, c{order})$loglik)"
             took, value = in_r("", call, "result[1]", pd.DataFrame({"y": y}))
             peers = {
@@ -130,8 +130,7 @@ def maximum_likelihood():
                 best,
                 peers[best][0],
                 whole,
-                f"log likelihood {ours.log_likelihood - peers[best][1]:+.0e}; "
-                f"{1000 * alone:.1f} ms without building the model",
+                f"log likelihood {ours.log_likelihood - peers[best][1]:+.0e}",
             )
 
 

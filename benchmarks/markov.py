@@ -12,7 +12,7 @@ from hmmlearn.hmm import GaussianHMM
 import bayesmodels as bm
 from benchmarks.measure import least_effective, rate_line, time_line, timed
 
-SIZES = [(2, 1_000), (4, 1_000), (8, 1_000), (3, 30_000), (8, 30_000), (2, 10**6), (8, 10**6)]
+SIZES = [(2, 1_000), (4, 1_000), (8, 1_000), (3, 30_000), (2, 10**6), (8, 10**6)]
 
 
 def series(states, steps, seed=0):
@@ -33,7 +33,6 @@ def em_lines(states, steps):
     while len(runs) < 10 and sum(seconds for seconds, _ in runs) < 8:
         runs.append(timed(lambda: hmmlearn_fit(y, states, len(runs)), repeats))
     seconds, logs = np.array(runs).T
-    building, _ = timed(lambda: bm.hmm(y, states))
     for starts in 1, 10:
         ours, found = timed(lambda n=starts: bm.classical(bm.hmm(y, states), starts=n), 3)
         matched = np.flatnonzero(logs > found.log_likelihood - 0.01)
@@ -44,7 +43,7 @@ def em_lines(states, steps):
             f"hmmlearn, {used} start(s)",
             seconds[:used].sum(),
             ours,
-            f"our log-likelihood {gap:+.2f}; {1000 * building:.0f} ms is the factory",
+            f"our log-likelihood {gap:+.2f}",
         )
 
 

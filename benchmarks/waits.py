@@ -28,7 +28,7 @@ FAMILIES = {
     "contingency": (lambda d: bm.contingency(pd.crosstab(d.x0 > 0, d.y > 0)), "independence"),
     "arma": (lambda d: bm.arma(signal.lfilter([1, 0.4], [1, -0.6], d.y), 2, 1), "ar[2] = 0"),
     "markov_chain": (lambda d: bm.markov_chain(d.y.clip(-1, 1).round()), "independence"),
-    "hmm": (lambda d: bm.hmm(d.y + 4 * (d.index % 50 < 20), 2), "transition[0, 0] > 0.9"),
+    "hmm": (lambda d: bm.hmm(d.y + 4 * (d.index % 50 < 20), 2), "transition[0, 0] > 0.95"),
     "multi_output": (lambda d: bm.multi_output(["y ~ x0 + x1", "x5 ~ x2 + x3"], d), "y:x1 = 0"),
 }
 VERBS = {

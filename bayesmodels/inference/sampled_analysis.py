@@ -33,6 +33,7 @@ from bayesmodels.sampling.nuts import sample_with_pymc
 from bayesmodels.sampling.tails import region_integral
 
 GENERAL_METHODS = ("auto", "metropolis", "nuts")
+_COUNTING_AIM, _MOST_COUNTED = 0.02, 25_000
 _LARGE_DATA = 500_000
 """With this many numbers, running chains side by side outweighs compiling afresh for them."""
 
@@ -127,7 +128,7 @@ class SampledAnalysis(Analysis):
     def probability(self, inequalities: Region) -> Estimate:
         """Count draws if that is accurate enough, and otherwise integrate over the region."""
         counted = self.posterior.probability(inequalities)
-        if not counted.side and counted.error <= 0.02:
+        if not counted.side and counted.error <= _COUNTING_AIM:
             return counted
         density, parameters = self.samplers.density, self.posterior.parameters
         normals = np.vstack([inequalities.rows, -inequalities.rows])
@@ -229,6 +230,20 @@ class FamilyAnalysis(SampledAnalysis):
 
     def _smaller(self, equalities: Region, settings: Settings) -> SampledAnalysis:
         return FamilyAnalysis.of(self.family.restrict(equalities), settings)
+
+    def probability(self, inequalities: Region) -> Estimate:
+        """Prefer more draws by a sampler of the family, which has nothing more to compile."""
+        counted, settings = self.posterior.probability(inequalities), self.settings
+        needed = 1.2 * settings.draws * (counted.error / _COUNTING_AIM) ** 2
+        is_countable = (
+            not counted.side and counted.error > _COUNTING_AIM and needed <= _MOST_COUNTED
+        )
+        if is_countable and isinstance(self.family, SamplesItself):
+            longer = replace(settings.branch(18), draws=int(needed))
+            more = FamilyAnalysis.of(self.family, longer).posterior
+            if not more.problems:
+                return more.probability(inequalities)
+        return counted if self.family.has_twin_modes else super().probability(inequalities)
 
     def prior_probability(self, inequalities: Region) -> Estimate:
         if not self._truncated_prior:

@@ -33,7 +33,7 @@ class FactoryModel(pm.Model):
     def __getattr__(self, name: str) -> Any:
         with _declaring:
             if "family" in vars(self) and "_built" not in vars(self):
-                vars(self).update(vars(_declared(self.family)) | vars(self))
+                self.__dict__.update(vars(_declared(self.family)) | vars(self))
         return object.__getattribute__(self, name)
 
     def _contents(self) -> list[Any]:

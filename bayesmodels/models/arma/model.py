@@ -58,6 +58,11 @@ class Arma(Family):
     def on_roots(self) -> bool:
         return isinstance(self.prior, priors.InverseRoots)
 
+    @property
+    def has_twin_modes(self) -> bool:
+        """Three or more roots can fill their slots in several ways."""
+        return self.on_roots and max(self.process.orders.lags) > 2
+
     @cached_property
     def parameters(self) -> Parameters:
         found: dict[str, Mapping[str, Sequence[Any]]] = {
