@@ -33,7 +33,7 @@ class FactoryModel(pm.Model):
     def __getattr__(self, name: str) -> Any:
         with _declaring:
             if "family" in vars(self) and "_built" not in vars(self):
-                self.__dict__.update(vars(_declared(self.family)) | vars(self))
+                self.__dict__.update(vars(declared(self.family)) | vars(self))
         return object.__getattribute__(self, name)
 
     def _contents(self) -> list[Any]:
@@ -61,19 +61,20 @@ class FactoryModel(pm.Model):
 
 
 def build(family: Family) -> pm.Model:
-    """Make a family's PyMC model."""
+    """Make a family's PyMC model, leaving its variables until they are needed."""
     model = FactoryModel.__new__(FactoryModel)
     model.family = family
     return model
 
 
-def _declared(family: Family) -> FactoryModel:
+def declared(family: Family) -> pm.Model:
+    """Make a family's PyMC model, and its variables too."""
     variables = family.parameters.variables.values()
     coords = {dim: labels for dims in variables for dim, labels in dims.items()}
     # Without model=None, a call inside another model's block would add to that model.
     with FactoryModel(coords=coords, model=None) as model:
         family.declare(model)
-    model._built = model._contents()
+    model.family, model._built = family, model._contents()
     return model
 
 

@@ -1,5 +1,6 @@
 """What can be read off any PyMC model: its observations, its improper priors, its submodels."""
 
+import warnings
 from collections.abc import Collection, Iterator
 from itertools import islice
 
@@ -179,7 +180,9 @@ def prior_draws(
             f"The hypothesis has no prior probability, and so no Bayes factor: the prior on "
             f"{listing(flat)} is improper. Use fit.probability, or make it proper."
         )
-    draw = pm.compile([], variables, random_seed=int(rng.integers(2**31)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Numba will use object mode")
+        draw = pm.compile([], variables, random_seed=int(rng.integers(2**31)))
     while True:
         columns = zip(*(draw() for _ in range(_PRIOR_DRAWS)), strict=True)
         yield {name: np.array(column) for name, column in zip(used, columns, strict=True)}

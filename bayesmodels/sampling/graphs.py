@@ -21,7 +21,6 @@ from pytensor.graph.traversal import explicit_graph_inputs, toposort
 from pytensor.tensor import TensorType, TensorVariable
 
 from bayesmodels.sampling.structure import Symbolic
-from bayesmodels.sampling.vector_maths import with_vector_maths
 
 INTERPRETED = Mode(linker="py", optimizer=None)
 """Evaluates a graph with NumPy, which is quicker than compiling it for a call or two."""
@@ -120,6 +119,8 @@ class Graphs:
     @cached_property
     def batched(self) -> Function:
         """The log density at many points, which lie along a leading axis of each value."""
+        from bayesmodels.sampling.vector_maths import with_vector_maths  # Exact fits need no Numba.
+
         return self._compile(*_vectorised(self._values, [with_vector_maths(self._logp)]))
 
     @cached_property

@@ -10,7 +10,7 @@ import pymc as pm
 from bayesmodels.errors import DataWarning, InputError
 from bayesmodels.inputs.options import choice, listing
 from bayesmodels.inputs.systems import System, read_covariances, read_system
-from bayesmodels.models.factory import build
+from bayesmodels.models.factory import build, declared
 from bayesmodels.models.multi_output import identification
 from bayesmodels.models.multi_output.known import KnownSystem
 from bayesmodels.models.multi_output.layout import lay_out
@@ -87,7 +87,8 @@ def multi_output(
     if note:
         warnings.warn(note, DataWarning, stacklevel=3)
     if mean is not None:
-        return build(nonlinear_system(system, noise, note, mean, prior))
+        # The function is traced now, as it may be faulty, or read something that later changes.
+        return declared(nonlinear_system(system, noise, note, mean, prior))
     parts = note, patterns, layout, read_prior(prior, system, layout, scales)
     if isinstance(noise, KnownNoise):
         return build(KnownSystem(system, noise, *parts))
