@@ -67,12 +67,16 @@ class Fitted:
         return Outcome("auto", self.settings)
 
 
-def _sampled_analysis(model: pm.Model, method: str, settings: Settings) -> SampledAnalysis:
+def _sampled_analysis(
+    model: pm.Model, method: str, settings: Settings, copy: bool = True
+) -> SampledAnalysis:
     if family := family_of(model):
         return FamilyAnalysis(model, family, method, settings)
     # Nothing is known of its shape, and NUTS's scattered starts can reveal a second mode.
     return HandwrittenAnalysis(
-        handwritten.snapshot(model), "nuts" if method == "auto" else method, settings
+        handwritten.snapshot(model) if copy else model,
+        "nuts" if method == "auto" else method,
+        settings,
     )
 
 
@@ -141,7 +145,8 @@ def model_evidence(model: pm.Model, idata: DataTree | None, seed: int) -> Eviden
     family = family_of(model)
     if isinstance(family, ExactFamily):
         return ExactAnalysis(family).evidence
-    analysis = _sampled_analysis(model, "auto", Settings(seed=seed))
+    # The answer is found at once, so a hand-written model needs no snapshot.
+    analysis = _sampled_analysis(model, "auto", Settings(seed=seed), copy=False)
     if idata is not None and model.free_RVs:
         if not isinstance(idata, DataTree) or "posterior" not in idata.children:
             raise InputError("idata must be what pm.sample returns, with its posterior group.")

@@ -1,6 +1,7 @@
 """The look that all the plots share. Matplotlib is imported only when one is drawn."""
 
 import textwrap
+from functools import partial
 from typing import Any
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -22,12 +23,16 @@ def new_figure(
 
 
 def shown_once(figure: Any) -> Any:
-    """Have a notebook show a figure only as the value of its cell, and not a second time."""
+    """Keep a notebook from showing a cell's value again with the cell's other open figures."""
+    figure._repr_mimebundle_ = partial(_close_inline, figure)
+    return figure
+
+
+def _close_inline(figure: Any, **_: Any) -> None:
     from matplotlib import pyplot
 
     if "inline" in pyplot.get_backend():
         pyplot.close(figure)
-    return figure
 
 
 def plain(text: object, width: int = 40) -> str:

@@ -94,7 +94,9 @@ def solve_bridge(
         of_posterior, of_normal = sides(log)
         return of_posterior.mean() * np.exp(shift) - of_normal.mean()
 
-    lowest, highest = posterior.min() - 700, max(posterior.max(), normal.max()) + 700
+    lowest, highest = middle - 1, middle + 1
+    if imbalance(lowest) * imbalance(highest) >= 0:
+        lowest, highest = posterior.min() - 700, max(posterior.max(), normal.max()) + 700
     log = optimize.brentq(imbalance, lowest, highest, xtol=1e-7)
     of_posterior, of_normal = sides(log)
     if not (of_posterior.mean() > 1e-100 and of_normal.mean() > 1e-100):

@@ -21,3 +21,12 @@ def test_demo(capsys):
     printed = capsys.readouterr().out
     assert "by a factor of 34.42" in printed
     assert "32,768 regressions" in printed
+
+
+def test_a_plot_shows_once_however_its_cell_ends():
+    start = "import bayesmodels as bm; fit = bm.fit(bm.proportion(26, 100))"
+    lines = [start, "fit.plot()", "fit.plot();", "figure = fit.plot()", "figure"]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(line) for line in lines])
+    cells = NotebookClient(notebook).execute().cells[1:]
+    images = [sum("image/png" in out.get("data", {}) for out in cell.outputs) for cell in cells]
+    assert images == [1, 1, 1, 1]
