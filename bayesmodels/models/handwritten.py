@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
@@ -184,7 +185,11 @@ def prior_draws(
         warnings.filterwarnings("ignore", "Numba will use object mode")
         draw = pm.compile([], variables, random_seed=int(rng.integers(2**31)))
     while True:
-        columns = zip(*(draw() for _ in range(_PRIOR_DRAWS)), strict=True)
+        # Numba crashes if an interrupt comes while it takes in a generator. Only the main
+        # thread is ever interrupted.
+        with ThreadPoolExecutor(1) as thread:
+            rows = thread.submit(lambda: [draw() for _ in range(_PRIOR_DRAWS)]).result()
+        columns = zip(*rows, strict=True)
         yield {name: np.array(column) for name, column in zip(used, columns, strict=True)}
 
 

@@ -2,6 +2,7 @@ import io
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -146,3 +147,22 @@ def test_an_interrupt_stops_a_long_run(method):
     with pytest.raises(KeyboardInterrupt):
         bm.fit(model, method=method, draws=200_000)
     assert time.monotonic() - start < 20  # The whole run would take several minutes.
+
+
+def test_an_interrupt_while_drawing_from_a_prior_leaves_python_alive():
+    script = """
+import _thread, threading, numpy as np, pymc as pm
+from bayesmodels.models.handwritten import prior_draws
+with pm.Model() as model:
+    pm.Normal("x")
+for _ in range(5):
+    next(blocks := prior_draws(model, ["x"], np.random.default_rng(0)))
+    try:
+        threading.Timer(0.05, _thread.interrupt_main).start()
+        for _ in blocks:
+            pass
+    except KeyboardInterrupt:
+        print("stopped")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("stopped")) == (0, 5)
