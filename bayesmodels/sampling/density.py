@@ -103,7 +103,7 @@ class LogDensity:
         """Evaluate one point, with the gradient there."""
         values = [z[part].reshape(shape) for part, shape in self._parts]
         log, gradient = self._graphs.with_gradient(*values, *self._fixed)
-        return float(log), gradient
+        return float(log), np.ascontiguousarray(gradient)
 
     @cached_property
     def names(self) -> list[str]:

@@ -210,3 +210,11 @@ def test_row_likelihoods_and_slopes_against_scipy(kind, eta, y, alpha):
     assert slope == approx(exact(eta + steps, y, alpha) @ [1, -1] / 2e-4, rel=1e-4, abs=1e-4)
     in_log_alpha = np.broadcast_to(exact(eta, y, alpha * np.exp(steps)), 2) @ [1, -1] / 2e-4
     assert alpha * in_alpha == approx(in_log_alpha, rel=1e-4, abs=1e-4)
+
+
+def test_nuts_takes_a_gradient_that_is_computed_as_a_view():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("x", shape=3)[::-1], observed=[1.0, 2.0, 3.0])
+    assert LogDensity(model).with_gradient(np.zeros(3))[1].flags.c_contiguous
+    summary = bm.fit(model, seed=1).summary()
+    assert ((summary["mean"] - [3, 2, 1]).abs() < 4 * summary.mcse_mean).all()
