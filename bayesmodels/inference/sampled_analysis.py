@@ -154,13 +154,16 @@ class SampledAnalysis(Analysis):
         is_better = counted.side or found.error < counted.error
         return found if is_better and not is_contradicted and found.log < 0 else counted
 
-    def _simulated_masses(self, position: int, edges: np.ndarray) -> np.ndarray:
+    def _prior_sample(self, position: int) -> np.ndarray:
         narrow = self.parameters.holding(position)
         (name,) = narrow.variables
         if name not in self._prior_draws:
             blocks = handwritten.prior_draws(self.model, [name], self.settings.rng(6))
             self._prior_draws[name] = narrow.flatten(next(blocks))
-        values = self._prior_draws[name][:, narrow.position(self.parameters.labels[position])]
+        return self._prior_draws[name][:, narrow.position(self.parameters.labels[position])]
+
+    def _simulated_masses(self, position: int, edges: np.ndarray) -> np.ndarray:
+        values = self._prior_sample(position)
         return np.histogram(values, edges)[0] / len(values)
 
 
@@ -257,11 +260,13 @@ class FamilyAnalysis(SampledAnalysis):
         span = Region(np.eye(1, len(self.parameters), position), (Interval(edges[0], edges[-1]),))
         if not self.prior_probability(span).error:
             return super().prior_masses(position, edges)
+        return self._simulated_masses(position, edges)
+
+    def _prior_sample(self, position: int) -> np.ndarray:
         if not (prior := self._truncated_prior):
-            return self._simulated_masses(position, edges)
+            return super()._prior_sample(position)
         column = prior.parameters.position(self.parameters.labels[position])
-        values = prior.parameters.flatten(prior.sampled.draws)[:, column]
-        return np.histogram(values, edges)[0] / len(values)
+        return prior.parameters.flatten(prior.sampled.draws)[:, column]
 
     @property
     def parameters(self) -> Parameters:
