@@ -200,6 +200,37 @@ def test_any_index_comes_back(index):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "log_evidence", "first_mean"),
+    [
+        ("arma", -33.789095, 0.482527),
+        ("hmm", -303.825308, 0.050481),
+        ("system", -184.528934, 23.567992),
+        ("own", -2.785352, 0.516647),
+        ("orders_average", -33.631115, 0.635171),
+    ],
+)
+def test_sampled_fits_of_format_1_keep_their_numbers(name, log_evidence, first_mean):
+    fit = bm.load(FORMAT_1 / f"{name}.nc")
+    assert fit.evidence().log == approx(log_evidence, abs=1e-6)
+    assert fit.summary()["mean"].iloc[0] == approx(first_mean, abs=1e-6)
+    assert fit.idata.posterior.sizes["draw"] == 100
+
+
+@pytest.mark.parametrize(
+    ("name", "probabilities"),
+    [
+        ("orders", [0.7262505, 0.27359677, 0.00015273]),
+        ("states", [1, 0]),
+        ("equations", [0.60452178, 0.2538828, 0.13392197, 0.00767344]),
+    ],
+)
+def test_sampled_selections_of_format_1_keep_their_numbers(name, probabilities):
+    selection = bm.load(FORMAT_1 / f"{name}.nc")
+    assert selection.models.probability.tolist() == approx(probabilities, abs=1e-8)
+    assert len(selection.average(draws=100).summary()) >= 3
+
+
 def test_files_of_format_1_still_open():
     fit, selection = (bm.load(FORMAT_1 / f"{name}.nc") for name in ("fit", "selection"))
     assert fit.summary().loc["beta[score]", "mean"] == approx(0.3973, abs=0.02)
