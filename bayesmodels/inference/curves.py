@@ -11,9 +11,9 @@ import pandas as pd
 from bayesmodels.errors import DataWarning, InputError
 from bayesmodels.inference import replay
 from bayesmodels.inference.analysis import Analysis, ExactAnalysis
+from bayesmodels.inference.family_analysis import FamilyAnalysis
 from bayesmodels.inference.fitting import Fitted
 from bayesmodels.inference.hypotheses import Comparison, bayes_factor
-from bayesmodels.inference.sampled_analysis import FamilyAnalysis
 from bayesmodels.inputs.hypotheses import is_independence
 from bayesmodels.models.abilities import Accumulates, Arrives, Widens
 from bayesmodels.models.family import ExactFamily, Family

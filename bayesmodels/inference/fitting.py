@@ -1,6 +1,5 @@
 """Chooses how to fit a model, and runs that method."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,13 +7,13 @@ import numpy as np
 import pymc as pm
 from xarray import DataTree
 
-from bayesmodels.errors import ConvergenceWarning, InputError
+from bayesmodels.errors import ConvergenceWarning, InputError, warn
 from bayesmodels.inference.analysis import Analysis, ExactAnalysis
 from bayesmodels.inference.evidence import Evidence
+from bayesmodels.inference.family_analysis import FamilyAnalysis
+from bayesmodels.inference.handwritten_analysis import HandwrittenAnalysis
 from bayesmodels.inference.integrals import Integral
 from bayesmodels.inference.sampled_analysis import (
-    FamilyAnalysis,
-    HandwrittenAnalysis,
     SampledAnalysis,
     given_chains,
 )
@@ -93,7 +92,7 @@ def fit_model(
             "This model has no exact posterior: only unchanged models from factories such as "
             "bm.regression do. Use method='auto'."
         )
-    if not model.free_RVs:
+    if not (len(family.parameters) if family else model.free_RVs):
         raise InputError("The model has no free variables, so there is nothing to fit.")
     if exact:
         _ = exact.posterior  # A posterior that does not exist is refused before any sampling.
@@ -103,7 +102,7 @@ def fit_model(
     posterior, sampled = analysis.posterior, analysis.sampled
     if posterior.problems:
         message = f"The sampler failed its checks: {'; '.join(posterior.problems)}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)
 
     def make_tree() -> DataTree:
         observed = family.observed if family else handwritten.observed_values(analysis.model)

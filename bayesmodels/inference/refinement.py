@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from bayesmodels.inference.evidence import Evidence
+from bayesmodels.inference.family_analysis import FamilyAnalysis
 from bayesmodels.inference.parallel import spread
-from bayesmodels.inference.sampled_analysis import FamilyAnalysis
 from bayesmodels.models.abilities import Sampled, Submodels
 from bayesmodels.models.family import Family
 from bayesmodels.models.posterior import Posterior

@@ -12,6 +12,7 @@ from bayesmodels.sampling.nuts import sample_compiled
 
 LARGEST_LAPLACE = 300
 """Beyond this many parameters the curvature costs more than NUTS gains from knowing it."""
+_NEARLY_ROUND = 0.2
 
 
 class Samplers:
@@ -32,8 +33,8 @@ class Samplers:
         # and the compiling of its gradient, can then be spared.
         density = self.density
         as_given = Student.around(density.start, np.eye(density.size))
-        if efficiency := pilot(density, as_given, rng):
-            return as_given, efficiency
+        if (efficiency := pilot(density, as_given, rng)) > _NEARLY_ROUND:
+            return adapt(density, as_given, rng, efficiency)
         return adapt(density, Student.around(self.laplace.centre, self.laplace.spread), rng)
 
     def run(self, method: str, settings: Settings) -> Chains:

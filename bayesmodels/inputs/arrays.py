@@ -16,7 +16,7 @@ _LARGEST_COUNT = 2**53
 
 def holds_numbers(values: pd.Series) -> bool:
     """Tell whether the values are numbers or booleans, whatever their dtype."""
-    return infer_dtype(values, skipna=True) in _NUMERIC
+    return values.dtype.kind in "biuf" or infer_dtype(values, skipna=True) in _NUMERIC
 
 
 def as_series(values: Any, name: str) -> pd.Series:
@@ -24,7 +24,7 @@ def as_series(values: Any, name: str) -> pd.Series:
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         return values.iloc[:, 0]
     if isinstance(values, pd.Series | Mapping):
-        return pd.Series(values)
+        return values if isinstance(values, pd.Series) else pd.Series(values)
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
     if isinstance(values, Iterator):
@@ -90,7 +90,7 @@ def complete_rows(columns: Mapping[str, pd.Series], missing: str) -> np.ndarray:
     choice(missing, "missing", ("raise", "drop"))
     complete = np.ones(len(next(iter(columns.values()))), dtype=bool)
     for name, values in columns.items():
-        gaps = values.isna().to_numpy()
+        gaps = np.asarray(values.array.isna())
         if missing == "raise" and gaps.any():
             raise InputError(
                 f"{name} has {gaps.sum()} missing value(s), at {listing(values.index[gaps], 5)}. "

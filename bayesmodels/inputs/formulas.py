@@ -1,5 +1,6 @@
-"""Formulas: from text and a table to a response, a design matrix and its terms."""
+"""Applies a formula to a table, for a response, a design matrix and its terms."""
 
+import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,15 +13,14 @@ from formulaic.errors import FormulaicError
 
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import aligned, complete_rows, numbers
-from bayesmodels.inputs.expansion import MOST_COLUMNS, PARSER
+from bayesmodels.inputs.expansion import MOST_COLUMNS
+from bayesmodels.inputs.formula_text import columns_in, parse_formula, used_columns, wrapped_in_c
 from bayesmodels.inputs.frames import as_frame, blank_rows, conform_column, tidy_column
 from bayesmodels.inputs.options import listing, suggestion
-from bayesmodels.inputs.safety import require_safe
 from bayesmodels.inputs.terms import Term
 
 _FUNCTIONS = {name: getattr(np, name) for name in ("abs", "cos", "log1p", "sin", "sqrt")}
 _BASIS_SIZE = r"(?:poly|bs|c[crs])\([^,]*, *(?:(?:df|degree) *= *)?(\d+)"
-_NAME = r"`([^`]+)`|Q\(['\"](.+?)['\"]\)|'[^']*'|\"[^\"]*\"|(?<![\w.])([^\W\d]\w*)\b(?!\s*\()"
 _SAMPLE_ROWS = 32
 
 
@@ -56,7 +56,9 @@ class Design:
         Only the columns behind ``terms`` are needed: the others get a placeholder.
         """
         frame = as_frame(data, "new_data")
-        needed = set().union(*(_names(f, self.sample.columns) for t in terms for f in t.factors))
+        needed = set().union(
+            *(columns_in(f, self.sample.columns) for t in terms for f in t.factors)
+        )
         if absent := sorted(needed - set(frame.columns)):
             raise InputError(f"new_data lacks the column(s) {listing(absent)}.")
         rows = self.sample.iloc[np.zeros(len(frame), dtype=int)].set_axis(frame.index)
@@ -66,7 +68,7 @@ class Design:
             rows[name] = conform_column(frame[name], self.sample[name]).array
         known = len(self.sample)
         both = pd.concat([self.sample, rows], ignore_index=True)
-        matrix = _matrix(_arrays(_evaluate(self.spec, both)))
+        matrix = _matrix(_evaluate(self.spec, both).arrays)
         changed = ~np.isclose(matrix[:known], self.matrix[:known], rtol=1e-9, atol=0).all(axis=0)
         if changed.any():
             raise InputError(
@@ -76,6 +78,16 @@ class Design:
             )
         _require_finite(matrix[known:], self.columns, frame.index)
         return matrix[known:], frame
+
+
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """One side of a formula, evaluated. ``spec`` codes other rows in the same way."""
+
+    arrays: list[np.ndarray]
+    names: tuple[str, ...]
+    positions: Mapping[Any, list[int]]
+    spec: Any
 
 
 def read_design(
@@ -103,13 +115,15 @@ def read_design(
     """
     frame = as_frame(data)
     by_name = {key: given for key, given in extras.items() if isinstance(given, str)}
-    parsed = _parse(formula, frame.columns, hidden=[*by_name.values(), *(other_responses or ())])
+    parsed = parse_formula(
+        formula, frame.columns, hidden=[*by_name.values(), *(other_responses or ())]
+    )
     factors = [factor for side in (parsed.lhs, parsed.rhs) for t in side for factor in t.factors]
-    inputs = _used_columns([f for term in parsed.rhs for f in term.factors], frame.columns)
-    wrapped = {name for factor in factors for name in _wrapped_in_c(factor.expr)}
+    inputs = used_columns([f for term in parsed.rhs for f in term.factors], frame.columns)
+    wrapped = {name for factor in factors for name in wrapped_in_c(factor.expr)}
     columns = {
         name: tidy_column(frame[name], as_factor=name in wrapped)
-        for name in _used_columns(factors, frame.columns)
+        for name in used_columns(factors, frame.columns)
     }
     extra = {
         key: read_extra(given, key, frame) for key, given in extras.items() if given is not None
@@ -131,49 +145,31 @@ def read_design(
     )
 
     _require_few_columns(parsed.rhs, table)
-    gaps = table[may_lack].isna().to_numpy().any(axis=1) if may_lack else np.zeros(0, dtype=bool)
-    if gaps.any():
+    if may_lack and (gaps := table[may_lack].isna().to_numpy().any(axis=1)).any():
         # A transform such as center(y) must see the observed values only.
-        left, right = _evaluate(parsed.lhs, table[~gaps]), _evaluate(parsed.rhs, table)
         values = np.full(len(index), np.nan)
-        values[~gaps] = known = _response(left, parsed.lhs, index[~gaps])
+        values[~gaps] = known = _response(parsed.lhs, table[~gaps], index[~gaps])
         response = pd.Series(values, index=index, name=known.name)
     else:
-        left, right = _evaluate(parsed, table)
-        response = _response(left, parsed.lhs, index)
-    spec, names, right = right.model_spec, tuple(right.model_spec.column_names), _arrays(right)
-    terms = _terms(spec)
-    _require_distinct(names, spec)
-    matrix = _matrix(right)
-    _require_finite(matrix, names, index)
+        response = _response(parsed.lhs, table, index)
+    right = _evaluate(parsed.rhs, table)
+    terms = _terms(right.positions)
+    _require_distinct(right.names, formula)
+    matrix = _matrix(right.arrays)
+    _require_finite(matrix, right.names, index)
     return Design(
         response=response,
         matrix=matrix,
-        columns=names,
+        columns=right.names,
         terms=terms,
         has_intercept=any(term.degree == 0 for term in parsed.rhs),
         extras={key: values.to_numpy()[wanted] for key, values in extra.items()},
         extra_columns=by_name,
         dropped=int((~complete).sum()),
-        spec=spec,
-        sample=table[inputs].head(_SAMPLE_ROWS).copy(),
+        spec=right.spec,
+        sample=table.iloc[:_SAMPLE_ROWS].copy()[inputs],
         frame=frame if wanted.all() else frame[wanted],
     )
-
-
-def predictors_in(
-    formula: str, columns: Collection[str], hidden: Collection[str] = ()
-) -> list[str]:
-    """List the columns that the right side of a formula uses."""
-    terms = _parse(formula, columns, hidden).rhs
-    return _used_columns([factor for term in terms for factor in term.factors], columns)
-
-
-def responses_in(formula: str, columns: Collection[str]) -> list[str]:
-    """List the columns that only the left side of a formula uses."""
-    left = _used_columns(_parse(formula, columns, ()).lhs[0].factors, columns)
-    right = predictors_in(formula, columns)
-    return [name for name in left if name not in right]
 
 
 def read_extra(given: Any, name: str, frame: pd.DataFrame) -> pd.Series:
@@ -185,81 +181,26 @@ def read_extra(given: Any, name: str, frame: pd.DataFrame) -> pd.Series:
     return aligned(np.full(len(frame), given) if np.isscalar(given) else given, name, frame.index)
 
 
-def _parse(formula: str, columns: Collection[str], hidden: Collection[str]) -> Any:
-    if not isinstance(formula, str):
-        raise InputError(f"The formula must be text, such as 'y ~ x', not {formula!r:.60}.")
-    # Inside a function call formulaic reads M.F as an attribute, and leaves it in "." too.
-    for name in (name for name in columns if re.fullmatch(r"[^\W\d]\w*(\.\w+)+", name)):
-        unquoted = rf"(`[^`]*`|'[^']*'|\"[^\"]*\")|(?<![\w.])({re.escape(name)})(?![\w.(])"
-        formula = re.sub(unquoted, lambda found: found[1] or f"`{found[2]}`", formula)
-    taken = {*hidden, *_names(formula.partition("~")[0], columns)}
-    context = {"__formulaic_variables_available__": [c for c in columns if c not in taken]}
-    try:
-        parsed = formulaic.Formula.from_spec(formula, parser=PARSER, context=context)
-    except (FormulaicError, SyntaxError) as error:
-        reason = str(error).partition("\n")[0]
-        raise InputError(f"Cannot read the formula {formula!r}: {reason}") from None
-    left, right = getattr(parsed, "lhs", ()), getattr(parsed, "rhs", ())
-    if isinstance(left, tuple) or isinstance(right, tuple) or len(left) != 1:
-        raise InputError(f"The formula must have the form 'response ~ terms', not {formula!r}.")
-    if len(right) == 0:
-        raise InputError(f"The formula {formula!r} has neither an intercept nor a term.")
-    if left[0] in list(right):
-        raise InputError(f"The response {str(left[0])!r} is on both sides of the formula.")
-    require_safe(parsed, columns)
-    return parsed
-
-
-def _names(code: str, columns: Collection[str]) -> set[str]:
-    """Find the columns that a piece of formula mentions."""
-    if code in columns:
-        return {code}
-    return {name for found in re.findall(_NAME, code) for name in found if name in columns}
-
-
-def _used_columns(factors: Iterable[Any], columns: Collection[str]) -> list[str]:
-    used: set[str] = set()
-    for factor in factors:
-        kind = factor.eval_method.value
-        if kind == "lookup" and factor.expr not in columns:
-            raise InputError(
-                f"The data have no column {factor.expr!r}. {suggestion(factor.expr, columns)}"
-            )
-        if kind != "literal":
-            names = _names(factor.expr, columns)
-            if not names:
-                raise InputError(
-                    f"{factor.expr!r} uses no column of the data, which has {listing(columns)}."
-                )
-            used |= names
-    return [name for name in columns if name in used]
-
-
-def _wrapped_in_c(code: str) -> list[str]:
-    return [name.strip("`") for name in re.findall(r"\bC\((`[^`]+`|\w+)\s*[,)]", code)]
-
-
 def _rows(values: pd.Series, wanted: np.ndarray) -> pd.Series:
     return values if wanted.all() else values[wanted]
 
 
-def _model_column(values: pd.Series) -> pd.Series:
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        values = values.cat.remove_unused_categories()
-    return values.reset_index(drop=True)
+def _model_column(values: pd.Series) -> pd.Categorical | np.ndarray:
+    is_factor = isinstance(values.dtype, pd.CategoricalDtype)
+    return values.array.remove_unused_categories() if is_factor else values.to_numpy()
 
 
 def _require_few_columns(terms: Iterable[Any], table: pd.DataFrame) -> None:
     """Refuse a huge design before it is built: a column of identifiers is the usual cause."""
     levels = {
-        name: len(values.cat.categories)
-        for name, values in table.items()
-        if isinstance(values.dtype, pd.CategoricalDtype)
+        name: len(dtype.categories)
+        for name, dtype in table.dtypes.items()
+        if isinstance(dtype, pd.CategoricalDtype)
     }
     widths = {}
     for term in terms:
-        names = [n for f in term.factors for n in _wrapped_in_c(f.expr) or [f.expr] if n in levels]
-        widths[str(term)] = np.prod([max(levels[name] - 1.0, 1.0) for name in names])
+        names = [n for f in term.factors for n in wrapped_in_c(f.expr) or [f.expr] if n in levels]
+        widths[str(term)] = math.prod(max(levels[name] - 1.0, 1.0) for name in names)
         for factor in term.factors:
             if basis := re.match(_BASIS_SIZE, factor.expr):
                 widths[str(term)] *= float(basis[1])
@@ -271,16 +212,32 @@ def _require_few_columns(terms: Iterable[Any], table: pd.DataFrame) -> None:
         )
 
 
-def _evaluate(spec: Any, table: pd.DataFrame) -> Any:
+def _evaluate(spec: Any, table: pd.DataFrame) -> _Side:
+    if isinstance(spec, formulaic.SimpleFormula) and (plain := _looked_up(spec, table)):
+        return plain
     try:
         with np.errstate(all="ignore"):  # Values that are not finite are reported by name later.
-            return spec.get_model_matrix(table, context=_FUNCTIONS, na_action="ignore")
+            found = spec.get_model_matrix(table, context=_FUNCTIONS, na_action="ignore")
     except (FormulaicError, ValueError, TypeError) as error:
         raise InputError(f"Cannot apply the formula to the data: {error}") from None
+    arrays, spec = [values.to_numpy() for _, values in found.items()], found.model_spec
+    return _Side(arrays, tuple(spec.column_names), spec.term_indices, spec)
 
 
-def _arrays(columns: pd.DataFrame) -> list[np.ndarray]:
-    return [values.to_numpy() for _, values in columns.items()]
+def _looked_up(terms: Any, table: pd.DataFrame) -> _Side | None:
+    """Take terms that are only numeric columns as they are. Formulaic would outlast most fits."""
+    names, arrays = [], []
+    for factor, *others in (term.factors for term in terms):
+        kind = factor.eval_method.value
+        if (kind, factor.expr, others) == ("literal", "1", []):
+            names.append("Intercept")
+            arrays.append(np.ones(len(table)))
+        elif kind == "lookup" and not others and (values := table[factor.expr]).dtype == float:
+            names.append(factor.expr)
+            arrays.append(values.to_numpy())
+        else:
+            return None
+    return _Side(arrays, tuple(names), {term: [j] for j, term in enumerate(terms)}, terms)
 
 
 def _matrix(arrays: list[np.ndarray]) -> np.ndarray:
@@ -291,21 +248,21 @@ def _matrix(arrays: list[np.ndarray]) -> np.ndarray:
     return matrix
 
 
-def _response(left: Any, terms: Any, index: pd.Index) -> pd.Series:
-    name = str(terms[0])
-    if left.model_spec.factor_contrasts or left.shape[1] != 1:
+def _response(terms: Any, table: pd.DataFrame, index: pd.Index) -> pd.Series:
+    name, left = str(terms[0]), _evaluate(terms, table)
+    if getattr(left.spec, "factor_contrasts", None) or len(left.arrays) != 1:
         raise InputError(
             f"The response {name!r} must be one column of numbers, not a factor. For a yes-or-no "
             f"response, name the event, as in \"I({name} == 'yes') ~ x\"."
         )
-    values = _matrix(_arrays(left))
+    values = _matrix(left.arrays)
     _require_finite(values, [name], index)
     return pd.Series(values[:, 0], index=index, name=name, copy=False)
 
 
-def _terms(spec: Any) -> tuple[Term, ...]:
+def _terms(columns: Mapping[Any, list[int]]) -> tuple[Term, ...]:
     terms = []
-    for term, positions in spec.term_indices.items():
+    for term, positions in columns.items():
         factors = tuple(factor.expr for factor in term.factors)
         if not positions:
             raise InputError(
@@ -317,12 +274,11 @@ def _terms(spec: Any) -> tuple[Term, ...]:
     return tuple(terms)
 
 
-def _require_distinct(names: tuple[str, ...], spec: Any) -> None:
+def _require_distinct(names: tuple[str, ...], formula: str) -> None:
     if len(set(names)) < len(names):
         twice = pd.Index(names)[pd.Index(names).duplicated()]
         raise InputError(
-            f"Two terms of {str(spec.formula)!r} would both be called {listing(twice)}. "
-            "Rename that column."
+            f"Two terms of {formula!r} would both be called {listing(twice)}. Rename that column."
         )
 
 

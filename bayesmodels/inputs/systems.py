@@ -10,12 +10,11 @@ import pandas as pd
 
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import complete_rows
+from bayesmodels.inputs.formula_text import predictors_in, responses_in
 from bayesmodels.inputs.formulas import (
     MOST_COLUMNS,
     Design,
-    predictors_in,
     read_design,
-    responses_in,
 )
 from bayesmodels.inputs.frames import as_frame, blank_rows, without_blank_text
 from bayesmodels.inputs.options import choice, listing

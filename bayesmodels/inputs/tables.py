@@ -11,7 +11,7 @@ from xarray import DataArray
 
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import complete_rows, holds_numbers, numbers, require_counts
-from bayesmodels.inputs.formulas import predictors_in
+from bayesmodels.inputs.formula_text import predictors_in
 from bayesmodels.inputs.frames import as_frame, blank_rows, tidy_column
 from bayesmodels.inputs.options import listing, suggestion
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.terms import Term
@@ -20,6 +19,7 @@ from bayesmodels.models.family import Family
 from bayesmodels.models.posterior import Draws, Posterior
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.chains import Settings
+from bayesmodels.sampling.tails import JointDensity
 from bayesmodels.search.enumeration import Scored
 from bayesmodels.search.mcmc import ModelChains
 from bayesmodels.search.space import ModelPrior, TermSpace
@@ -103,7 +103,7 @@ class Sampled:
 class SamplesItself(Protocol):
     """A family with a sampler of its own."""
 
-    def own_draws(self, model: pm.Model, method: str, settings: Settings) -> Sampled | None:
+    def own_draws(self, method: str, settings: Settings) -> Sampled | None:
         """Sample by the method that the user named, or return None for the general samplers."""
 
 
@@ -112,12 +112,23 @@ class IntegratesItself(Protocol):
     """A sampled family that has a better way to its evidence than bridge sampling."""
 
     def estimate_evidence(
-        self, model: pm.Model, draws: Callable[[], Draws], rng: np.random.Generator
+        self, draws: Callable[[], Draws], rng: np.random.Generator
     ) -> tuple[Estimate, str] | None:
         """Return the evidence and the method's name, or None to leave it to the general estimator.
 
         ``draws`` samples the posterior, if that has not been done already.
         """
+
+    def joint_density(self, draws: Draws) -> JointDensity:
+        """Return a density that needs no compiling, for the mass of regions that draws miss."""
+
+
+@runtime_checkable
+class DrawsPrior(Protocol):
+    """A sampled family whose prior probabilities are counted."""
+
+    def draw_prior(self, rng: np.random.Generator, count: int) -> Draws:
+        """Draw the parameters that have proper priors."""
 
 
 @runtime_checkable

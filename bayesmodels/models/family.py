@@ -65,11 +65,6 @@ class Family(ABC):
         return draws
 
     @property
-    def has_twin_modes(self) -> bool:
-        """Whether far-apart values of the free variables give the same parameters."""
-        return False
-
-    @property
     def has_walls(self) -> bool:
         """Whether the likelihood drops to zero at edges that lie inside the prior's support."""
         return False

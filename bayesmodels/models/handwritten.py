@@ -1,9 +1,8 @@
 """What can be read off any PyMC model: its observations, its improper priors, its submodels."""
 
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 
 import numpy as np
 import pymc as pm
@@ -27,11 +26,10 @@ from bayesmodels.inputs.regions import Region
 from bayesmodels.models.distributions import ImproperRV, LinearNormalRV
 from bayesmodels.models.provenance import Improper, Observations
 from bayesmodels.models.transforms import Reparametrised
-from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.graphs import interpret
 
 _IMPROPER = FlatRV, HalfFlatRV, ICARRV, ImproperRV
-_SUPPORT_DRAWS, _PRIOR_DRAWS, _PRIOR_BLOCKS = 500, 20_000, 20
+_SUPPORT_DRAWS = 500
 
 
 def snapshot(model: pm.Model) -> pm.Model:
@@ -170,10 +168,10 @@ def restricted_model(model: pm.Model, parameters: Parameters, equalities: Region
     return pm.do(smaller, values)
 
 
-def prior_draws(
+def prior_sampler(
     model: pm.Model, used: Collection[str], rng: np.random.Generator
-) -> Iterator[dict[str, np.ndarray]]:
-    """Yield blocks of draws of some variables from the prior, without end."""
+) -> Callable[[int], dict[str, np.ndarray]]:
+    """Return a function that makes so many draws of some variables from the prior."""
     variables = [model[name] for name in used]
     sources = [rv for rv in model.basic_RVs if rv in set(ancestors(variables))]
     if flat := [rv.name for rv in sources if any(_improper_parts(model, rv))]:
@@ -184,23 +182,12 @@ def prior_draws(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Numba will use object mode")
         draw = pm.compile([], variables, random_seed=int(rng.integers(2**31)))
-    while True:
+
+    def sample(count: int) -> dict[str, np.ndarray]:
         # Numba crashes if an interrupt comes while it takes in a generator. Only the main
         # thread is ever interrupted.
         with ThreadPoolExecutor(1) as thread:
-            rows = thread.submit(lambda: [draw() for _ in range(_PRIOR_DRAWS)]).result()
-        columns = zip(*rows, strict=True)
-        yield {name: np.array(column) for name, column in zip(used, columns, strict=True)}
+            rows = thread.submit(lambda: [draw() for _ in range(count)]).result()
+        return dict(zip(used, map(np.array, zip(*rows, strict=True)), strict=True))
 
-
-def prior_probability(
-    model: pm.Model, parameters: Parameters, region: Region, rng: np.random.Generator
-) -> Estimate:
-    """Estimate a region's probability from draws of the prior."""
-    narrow = parameters.holding(region.involved)
-    region, hits, count = region.relabelled(parameters.labels, narrow.labels), 0, 0
-    for draws in islice(prior_draws(model, narrow.variables, rng), _PRIOR_BLOCKS):
-        hits, count = hits + region.contains(narrow.flatten(draws)).sum(), count + _PRIOR_DRAWS
-        if hits >= 5000:
-            break
-    return Estimate.share(hits, count)
+    return sample

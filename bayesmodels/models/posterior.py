@@ -1,6 +1,7 @@
 """What a posterior can be asked, whether it is exact or sampled."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ import pandas as pd
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
+from bayesmodels.models.counting import share_of_draws
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.marginals import Marginal
 
 SUMMARY_COLUMNS = ["mean", "sd", "lower", "upper"]
-_FALLBACK_BLOCKS, _FALLBACK_BLOCK = 10, 20_000
 
 type Draws = dict[str, np.ndarray]
 
@@ -59,10 +60,7 @@ class ExactPosterior(Posterior):
         """Use a marginal for a region of one parameter, and independent draws for the rest."""
         if len(region.involved) == 1:
             return Estimate(self.marginal(region.involved[0]).log_mass(*region.intervals))
-        rng = np.random.default_rng(0)
-        blocks = (self.draw(rng, _FALLBACK_BLOCK) for _ in range(_FALLBACK_BLOCKS))
-        hits = sum(region.contains(self.parameters.flatten(block)).sum() for block in blocks)
-        return Estimate.share(hits, _FALLBACK_BLOCKS * _FALLBACK_BLOCK)
+        return share_of_draws(region, self.parameters, partial(self.draw, np.random.default_rng(0)))
 
 
 def summary_row(marginal: Marginal, levels: np.ndarray) -> np.ndarray:

@@ -14,10 +14,9 @@ The kernels take complex coefficients too, whose imaginary parts then carry deri
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import kernel
 from bayesmodels.numerics.lag_polynomials import product
-
-type Array = np.ndarray
 
 _LANES, _SETTLED, _CHECK_EVERY = 128, 1e-12, 8
 

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-type Array = np.ndarray
+from bayesmodels.numerics.arrays import Array
 
 STEP = 2e-4
 _LENGTHS = np.array([2.0, 1.0, 0.5, 0.2, 0.05, 0.01, 0.001])

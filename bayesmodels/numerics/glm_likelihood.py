@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import exp, inlined, kernel, log, log1p_unit
 
 NORMAL, BINOMIAL, POISSON, NEGATIVE_BINOMIAL = 0, 10, 20, 30
@@ -118,30 +119,29 @@ def _row(kind: int, eta: float, y: float, size: float, dispersion: float) -> Row
 
 @kernel
 def log_likelihoods(
-    kind: int, eta: np.ndarray, y: np.ndarray, size: np.ndarray, dispersion: float
-) -> np.ndarray:
-    """Return each row's log likelihood, less its constant."""
-    out = np.empty(len(eta))
-    # The usual kinds have loops of their own, free of branches, which the compiler vectorises.
-    if kind == BINOMIAL + LOGIT:
-        for i in range(len(eta)):
-            out[i] = _logistic(eta[i], y[i], size[i])[0]
-    elif kind == POISSON + LOG:
-        for i in range(len(eta)):
-            out[i] = _log_poisson(eta[i], y[i], size[i])[0]
-    elif kind == NEGATIVE_BINOMIAL + LOG:
-        for i in range(len(eta)):
-            out[i] = _negative_binomial(eta[i], y[i], size[i], dispersion)[0]
-    else:
-        for i in range(len(eta)):
-            out[i] = _row(kind, eta[i], y[i], size[i], dispersion)[0]
-    return out
+    kind: int, eta: Array, offset: Array, y: Array, size: Array, dispersion: Array
+) -> None:
+    """Overwrite a row of η − offset for each model by its log likelihoods, less their constants."""
+    for m in range(len(eta)):
+        line = eta[m]
+        # The usual kinds have loops of their own, free of branches, which the compiler vectorises.
+        if kind == BINOMIAL + LOGIT:
+            for i in range(len(y)):
+                line[i] = _logistic(line[i] + offset[i], y[i], size[i])[0]
+        elif kind == POISSON + LOG:
+            for i in range(len(y)):
+                line[i] = _log_poisson(line[i] + offset[i], y[i], size[i])[0]
+        elif kind == NEGATIVE_BINOMIAL + LOG:
+            alpha = dispersion[m]
+            for i in range(len(y)):
+                line[i] = _negative_binomial(line[i] + offset[i], y[i], size[i], alpha)[0]
+        else:
+            for i in range(len(y)):
+                line[i] = _row(kind, line[i] + offset[i], y[i], size[i], dispersion[m])[0]
 
 
 @kernel
-def row_terms(
-    kind: int, eta: np.ndarray, y: np.ndarray, size: np.ndarray, dispersion: np.ndarray
-) -> np.ndarray:
+def row_terms(kind: int, eta: Array, y: Array, size: Array, dispersion: Array) -> Array:
     """Return all four numbers, with the shape (4, models, rows), for a row of η in each model."""
     out = np.empty((4, *eta.shape))
     for m in range(len(eta)):

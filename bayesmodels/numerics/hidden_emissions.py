@@ -6,7 +6,8 @@ A missing observation is NaN.
 
 import numpy as np
 
-from bayesmodels.numerics.hidden_states import LEAST_PROBABILITY, Array
+from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.hidden_states import LEAST_PROBABILITY
 from bayesmodels.numerics.kernels import kernel
 
 NORMAL, POISSON, CATEGORICAL = range(3)

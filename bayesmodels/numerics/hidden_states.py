@@ -6,9 +6,8 @@ the steps from ``bounds[s]`` up to ``bounds[s + 1]``.
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import exp, inlined, kernel
-
-type Array = np.ndarray
 
 LEAST_PROBABILITY = 1e-100
 """Transition and initial probabilities must be at least this. Every state then stays within

@@ -7,6 +7,7 @@ space of the shape (2, K, steps). Log likelihoods lack the terms that have no pa
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.hidden_emissions import (
     draw_shares,
     fill_log_densities,
@@ -18,7 +19,6 @@ from bayesmodels.numerics.hidden_emissions import (
 )
 from bayesmodels.numerics.hidden_states import (
     LEAST_PROBABILITY,
-    Array,
     backward,
     forward,
     sample_path,

@@ -27,7 +27,7 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(forceinline=True, **_OPTIONS)(_with_digest(function))
 
 
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": {"contract", "nsz"}}
 
 
 def _with_digest(function: Callable[..., Any]) -> Callable[..., Any]:

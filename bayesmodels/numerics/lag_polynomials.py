@@ -7,9 +7,8 @@ many polynomials take one in each row, cut into blocks at ``edges``.
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import kernel
-
-type Array = np.ndarray
 
 
 @kernel
@@ -63,6 +62,14 @@ def log_volume(partials: Array, edges: Array) -> Array:
     """Return log |∂a/∂r| = Σ_k ⌊k/2⌋ log(1 − r_k) + ⌊(k − 1)/2⌋ log(1 + r_k)."""
     lags = np.arange(1, edges[-1] + 1) - np.repeat(edges[:-1], np.diff(edges))
     return np.log1p(-partials) @ (lags // 2) + np.log1p(partials) @ ((lags - 1) // 2)
+
+
+def log_uniform_prior(partials: Array, edges: Array, lags: Array | int) -> Array:
+    """Return the density of the coefficients when so many of the partials are uniform.
+
+    Absent lags have partial autocorrelations of 0, which add nothing to the volume.
+    """
+    return -log_volume(partials, edges) - np.log(2) * lags
 
 
 def inverse_roots(coefficients: Array) -> Array:

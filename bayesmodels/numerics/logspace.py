@@ -47,7 +47,9 @@ class Estimate:
         """Estimate a probability from independent trials; with no hits, bound it at 95%."""
         if hits == 0:
             return Estimate(float(np.log(3 / max(trials, 3))), side=-1)
-        return Estimate(float(np.log(hits / trials)), float(np.sqrt(max(1 / hits - 1 / trials, 0))))
+        # Trials that all hit do not show that none can miss.
+        variance = max(1 / hits - 1 / trials, 1 / trials**2)
+        return Estimate(float(np.log(hits / trials)), float(np.sqrt(variance)))
 
     @staticmethod
     def mean(log_replicates: np.ndarray) -> "Estimate":

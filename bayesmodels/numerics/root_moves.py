@@ -9,10 +9,9 @@ import math
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import kernel
 from bayesmodels.numerics.root_sets import log_set_prior, tally
-
-type Array = np.ndarray
 
 _REAL, _PAIR, _EMPTY = 0, 1, 2
 _SCALES = (1.0, 0.3, 0.1, 0.03, 0.01)

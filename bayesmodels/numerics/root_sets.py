@@ -12,10 +12,9 @@ import math
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import kernel
 from bayesmodels.numerics.lag_polynomials import inverse_roots, product
-
-type Array = np.ndarray
 
 
 @kernel

@@ -10,13 +10,13 @@ import math
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import exp, inlined, kernel, log
 
 _DEPENDENT = 1e-10
 """A column with less than this share of its squared length left cannot enter."""
 _SWAPS, _G_MOVES = 4, 3
 
-type Array = np.ndarray
 type Swept = tuple[Array, Array, Array, Array, Array]
 """The rows; the column of each row; the row of each column, or −1; the diagonal; y's row."""
 

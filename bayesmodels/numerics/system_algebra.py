@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import kernel
-
-type Array = np.ndarray
 
 DEGREES = 2.0
 """ν in the prior of Huang and Wand (2013). At 2, every correlation is uniform on (−1, 1)."""
@@ -163,14 +162,23 @@ def expected_products(moments: Moments, second: Array, covariance: Array) -> Arr
 
 
 @kernel
-def log_marginals(moments: Moments, prior: Array, covariances: Array) -> Array:
-    """Return log ∫ likelihood × exp(−prior's form / 2) du at each covariance."""
-    logs, size = np.empty(len(covariances)), covariances.shape[1]
+def log_densities(moments: Moments, prior: Array, covariances: Array, values: Array) -> Array:
+    """Return log likelihood × exp(−prior's form / 2) at each covariance and row of coefficients.
+
+    If ``values`` has no rows, the coefficients are integrated out.
+    """
+    logs, size, width = np.empty(len(covariances)), covariances.shape[1], len(prior) - 1
     work, precisions = np.empty((size, size)), np.empty((len(moments.counts), size, size))
-    form, volume = np.empty(prior.shape), (len(prior) - 1) * math.log(2 * math.pi)
+    form = np.empty(prior.shape)
     for i in range(len(logs)):
-        peak, log_curvature = condition(moments, prior, covariances[i], work, precisions, form)
-        log = peak + (volume - log_curvature) / 2
+        log, log_curvature = condition(moments, prior, covariances[i], work, precisions, form)
+        if not len(values):
+            log += (width * math.log(2 * math.pi) - log_curvature) / 2
+        for row in range(width if len(values) else 0):
+            error = -form[row, width]
+            for column in range(row, width):
+                error += form[row, column] * values[i, column]
+            log -= error * error / 2
         logs[i] = log if log < np.inf else -np.inf
     return logs
 

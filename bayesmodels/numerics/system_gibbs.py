@@ -9,11 +9,11 @@ import math
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import kernel
 from bayesmodels.numerics.system_algebra import (
     DEGREES,
     SINGULAR,
-    Array,
     Moments,
     back_substitute,
     condition,

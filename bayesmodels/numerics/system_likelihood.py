@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import kernel
-from bayesmodels.numerics.system_algebra import Array, factorise, invert_observed
+from bayesmodels.numerics.system_algebra import factorise, invert_observed
 
 
 @kernel

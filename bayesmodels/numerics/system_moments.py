@@ -1,15 +1,14 @@
 """Reduces the rows of a system of equations to well-conditioned cross products."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
+from bayesmodels.numerics.arrays import Array, blocks
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular, log_determinant
-from bayesmodels.numerics.system_algebra import Array, Moments
-
-_BLOCK_VALUES = 2**20
+from bayesmodels.numerics.system_algebra import Moments
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,18 +40,18 @@ class Patterns:
         ends = np.cumsum([len(factor) for factor in factors])
         return cls(np.vstack(factors), ends, seen[firsts], counts.astype(float), equation)
 
-    def blocks(self, offset: Array, basis: Array) -> list[Array]:
+    def tables(self, offset: Array, basis: Array) -> list[Array]:
         """Return each equation's [X y] in β, where X has the coefficients offset + basis β."""
-        blocks = []
+        tables = []
         for j in range(self.observed.shape[1]):
             own = np.flatnonzero(self.equation == j)
             design, response = self.factor[:, own], self.factor[:, len(self.equation) + j]
-            blocks.append(np.column_stack([design @ basis[own], response - design @ offset[own]]))
-        return blocks
+            tables.append(np.column_stack([design @ basis[own], response - design @ offset[own]]))
+        return tables
 
     def whitened(self, offset: Array, basis: Array, covariance: Array) -> LeastSquares:
         """Do as `whitened` does on the rows themselves, for one covariance."""
-        table = np.stack(self.blocks(offset, basis), axis=1)
+        table = np.stack(self.tables(offset, basis), axis=1)
         seen = np.repeat(self.observed, np.diff(self.ends, prepend=0), axis=0)
         found = whitened(lambda rows: table[rows], seen, covariance[None], table.shape[2])
         log_volume = 2 * self.counts @ log_determinant(_roots(covariance[None], self.observed))
@@ -60,7 +59,7 @@ class Patterns:
 
     def reduced(self, offset: Array, basis: Array, anchors: Array) -> "Reduced":
         return Reduced.of(
-            self.blocks(offset, basis), self.ends, self.observed, self.counts, anchors
+            self.tables(offset, basis), self.ends, self.observed, self.counts, anchors
         )
 
 
@@ -76,7 +75,7 @@ class Reduced:
     @classmethod
     def of(
         cls,
-        blocks: Sequence[Array],
+        tables: Sequence[Array],
         ends: Array,
         observed: Array,
         counts: Array,
@@ -89,10 +88,10 @@ class Reduced:
         enter several equations are still the tied ones.
         """
         size, rows = len(anchors), counts @ observed
-        touches = np.array([block[:, :-1].any(axis=0) for block in blocks])
+        touches = np.array([block[:, :-1].any(axis=0) for block in tables])
         private = touches & anchors & (touches.sum(axis=0) == 1)
-        change, units, columns = np.eye(size + 1), np.ones(len(blocks)), []
-        for j, block in enumerate(blocks):
+        change, units, columns = np.eye(size + 1), np.ones(len(tables)), []
+        for j, block in enumerate(tables):
             own, rest = np.flatnonzero(private[j]), np.append(touches[j] & ~private[j], True)
             q, r = np.linalg.qr(block[:, own])
             along, inverse = q.T @ block[:, rest], invert_triangular(r)
@@ -104,7 +103,7 @@ class Reduced:
             change[np.ix_(own, own)], change[np.ix_(own, rest)] = inverse, -inverse @ along
             columns.append((np.hstack([q, left]) / units[j], np.append(own, np.flatnonzero(rest))))
         table, owner = np.hstack([c for c, _ in columns]), np.concatenate([o for _, o in columns])
-        equation = np.repeat(np.arange(len(blocks)), [len(o) for _, o in columns])
+        equation = np.repeat(np.arange(len(tables)), [len(o) for _, o in columns])
         lengths = np.sqrt(np.bincount(owner, np.sum(table**2, axis=0), size + 1))
         lengths[-1], lengths[lengths == 0] = 1.0, 1.0
         grams = np.array([part.T @ part for part in np.split(table / lengths[owner], ends[:-1])])
@@ -112,6 +111,11 @@ class Reduced:
             grams, equation.astype(np.uint64), owner.astype(np.uint64), observed, counts
         )
         return cls(moments, -change[:-1, -1], (change / lengths)[:-1, :-1], units)
+
+    @property
+    def scales(self) -> Array:
+        """The units of each element of a covariance."""
+        return np.outer(self.units, self.units)
 
     @property
     def log_units(self) -> float:
@@ -139,7 +143,7 @@ def whitened(
     ``table`` gives some rows of [X y], in the shape (rows, outputs, ``width``).
     """
     factor, log_volume = np.zeros((width, width)), 0.0
-    for rows in row_blocks(len(seen), seen.shape[1] * max(width, seen.shape[1])):
+    for rows in blocks(len(seen), seen.shape[1] * max(width, seen.shape[1])):
         weights, log = whitening(
             covariances[rows] if len(covariances) > 1 else covariances, seen[rows]
         )
@@ -159,9 +163,3 @@ def _roots(covariances: Array, seen: Array) -> Array:
     """Factor each row's covariance, with an independent unit variance in place of each gap."""
     both = seen[:, None] & seen[..., None]
     return np.linalg.cholesky(np.where(both, covariances, np.eye(seen.shape[1])))
-
-
-def row_blocks(count: int, width: int) -> Iterator[slice]:
-    """Cut rows that each take ``width`` numbers into blocks of bounded size."""
-    step = max(_BLOCK_VALUES // max(width, 1), 1)
-    return (slice(start, start + step) for start in range(0, count, step))

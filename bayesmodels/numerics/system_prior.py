@@ -7,7 +7,8 @@ is proportional to |Σ|^(−(ν + 2d)/2) Π_j (ν (Σ⁻¹)_jj + 1/A_j²)^(−(�
 import numpy as np
 from scipy import special
 
-from bayesmodels.numerics.system_algebra import DEGREES, Array, invert_each
+from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.system_algebra import DEGREES, invert_each
 
 
 def log_prior_constant(scales: Array, block: int) -> float:

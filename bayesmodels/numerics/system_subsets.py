@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import kernel
 from bayesmodels.numerics.system_algebra import (
     DEGREES,
-    Array,
     Moments,
     back_substitute,
     condition,

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import optimize, special
 
-from bayesmodels.numerics.system_algebra import Array, invert_each
+from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.system_algebra import invert_each
 
 
 class FittedWishart:

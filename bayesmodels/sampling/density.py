@@ -74,7 +74,7 @@ class LogDensity:
         self.size = len(self.start)
         self.data_size = sum(part.size for part in self._fixed)
         longest = max([self.size, 1, *(n for part in self._fixed for n in part.shape)])
-        least = 16 if self._graphs.widest == 1 else 1
+        least = 1 if self._graphs.widest > 1 else 16 if self._graphs.fused is None else 256
         self._batch = max(_BATCH_VALUES // longest**self._graphs.widest, least)
 
     def __reduce__(self) -> tuple[Any, ...]:

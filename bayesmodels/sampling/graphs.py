@@ -20,6 +20,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import explicit_graph_inputs, toposort
 from pytensor.tensor import TensorType, TensorVariable
 
+from bayesmodels.sampling.fusion import fused
 from bayesmodels.sampling.structure import Symbolic
 
 INTERPRETED = Mode(linker="py", optimizer=None)
@@ -117,8 +118,16 @@ class Graphs:
         )
 
     @cached_property
+    def fused(self) -> Variable | None:
+        """The log density with its sum over the rows made one Op, if it has such a sum."""
+        return fused(self._logp)
+
+    @cached_property
     def batched(self) -> Function:
         """The log density at many points, which lie along a leading axis of each value."""
+        if self.fused is not None:
+            inputs, outputs = _vectorised(self._values, [self.fused])
+            return interpret([*inputs, *self._constants], outputs)
         from bayesmodels.sampling.vector_maths import with_vector_maths  # Exact fits need no Numba.
 
         return self._compile(*_vectorised(self._values, [with_vector_maths(self._logp)]))

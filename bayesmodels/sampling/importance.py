@@ -78,20 +78,22 @@ def efficiency(log_weights: np.ndarray) -> float:
     return float(1 / np.sum(normalised(log_weights) ** 2) / len(log_weights))
 
 
-def pilot(target: Target, proposal: Student, rng: np.random.Generator) -> float | None:
-    """Return a proposal's efficiency, if a few draws show that adapting it would gain little."""
-    found = efficiency(proposal.weigh(target, rng, _PILOT)[1])
-    return found if found > _GOOD_ENOUGH else None
+def pilot(target: Target, proposal: Student, rng: np.random.Generator) -> float:
+    """Return a proposal's efficiency, as a few draws show it."""
+    return efficiency(proposal.weigh(target, rng, _PILOT)[1])
 
 
-def adapt(target: Target, proposal: Student, rng: np.random.Generator) -> tuple[Student, float]:
+def adapt(
+    target: Target, proposal: Student, rng: np.random.Generator, piloted: float | None = None
+) -> tuple[Student, float]:
     """Refit a proposal to its own weighted draws while that helps; return it and its efficiency.
 
     Weights too uneven to estimate a covariance from are first flattened by a power, which moves
-    the proposal part of the way.
+    the proposal part of the way. ``piloted`` is the first efficiency, if that is known.
     """
     size = len(proposal.centre)
-    if found := pilot(target, proposal, rng):
+    found = pilot(target, proposal, rng) if piloted is None else piloted
+    if found > _GOOD_ENOUGH:
         return proposal, found
     count, best, last = max(BLOCK, 4 * size**2), (proposal, 0.0), 0.0
     wanted = max(0.05, 12 * size / count)

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.logspace import normalised
 from bayesmodels.sampling.importance import Target, efficiency
-from bayesmodels.sampling.mixtures import Array, Mixture, Views
+from bayesmodels.sampling.mixtures import Mixture, Views
 
 _MOST_COMPONENTS, _FITTED_POINTS, _EM_STEPS, _POOLED_ROUNDS = 16, 1500, 6, 3
 _KEPT_SHARE = 0.1

@@ -12,10 +12,9 @@ from typing import Any, Protocol, Self
 import numpy as np
 from scipy import special
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.logspace import log_sum
 from bayesmodels.sampling.importance import Target
-
-type Array = np.ndarray
 
 
 class Chart(Protocol):

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
+from pytensor.graph.replace import _vectorize_node
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
 
@@ -41,6 +42,10 @@ class KernelOp(Op):
             lengths.update(zip(dims, shape, strict=True))
         return [tuple(lengths[name] for name in dims) for dims in outputs]
 
+    def total(self, node: Apply) -> Variable | None:
+        """Return the sum of the output as a `BatchOp` gives it, if there is one for this node."""
+        return None
+
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], storage: list[list[Any]]) -> None:
         results = self.kernel(*(np.require(value, float, ["C", "W"]) for value in inputs))
         for cell, result in zip(storage, results if len(storage) > 1 else [results], strict=True):
@@ -51,3 +56,14 @@ class KernelOp(Op):
 def _compile(op: KernelOp, node: Apply, **options: Any) -> tuple[Any, str]:
     # PyTensor never looks at the source. The kernel's name holds a digest of it.
     return op.kernel, f"{op.kernel.py_func.__module__}.{op.kernel.py_func.__qualname__}"
+
+
+class BatchOp(Op):
+    """An Op whose ``perform`` takes leading axes itself, and does nearly all of a graph's work."""
+
+    __props__ = ()
+
+
+@_vectorize_node.register(BatchOp)
+def _keep(op: BatchOp, node: Apply, *inputs: Variable) -> Apply:
+    return op.make_node(*inputs)

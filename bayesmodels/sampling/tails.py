@@ -1,48 +1,83 @@
 """The mass of a region that a sampler seldom or never visits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Protocol
 
 import numpy as np
 from scipy import optimize
 
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.chains import HEAVIEST_TAIL
-from bayesmodels.sampling.density import LogDensity
-from bayesmodels.sampling.importance import Student, Weights, adapt
+from bayesmodels.sampling.importance import Student, Target, Weights, adapt
+
+type Margins = Callable[[Array], Array]
+"""For points in rows, how far each is inside each of a region's edges."""
+
+_STEP = 1e-5
+
+
+class JointDensity(Protocol):
+    """Prior × likelihood with all its constants, on points of any convenient coordinates."""
+
+    def __call__(self, points: Array) -> Array:
+        """Return the log density of points in rows; −inf for those that mean nothing."""
+
+    def constrain(self, points: Array) -> dict[str, Array]:
+        """Turn points into draws of the parameters."""
+
+    def unconstrain(self, draws: Mapping[str, Array]) -> Array:
+        """Turn draws into points."""
 
 
 def region_integral(
-    density: LogDensity,
-    margins: Callable[[np.ndarray], np.ndarray],
-    bulk: Student,
-    rng: np.random.Generator,
-    error: float,
+    density: Target, margins: Margins, points: Array, rng: np.random.Generator, error: float
 ) -> Estimate | None:
-    """Integrate the density where all ``margins`` are positive, or return None if that fails.
+    """Integrate the density where all margins are positive, or return None if that fails.
 
-    The proposal starts at the region's most probable point, with the spread of the ``bulk`` of
-    the posterior, and is adapted to the density within the region.
+    ``points`` are draws of the whole density. The proposal starts from those that lie in the
+    region or, if they are too few, at its most probable point. It is then adapted.
     """
-    size = density.size
-    probes = np.vstack([np.zeros(size), 1e-5 * np.eye(size)])
 
-    def place(u: np.ndarray) -> np.ndarray:
+    def within(points: Array) -> Array:
+        inside, logs = (margins(points) >= 0).all(axis=1), np.full(len(points), -np.inf)
+        if inside.any():
+            logs[inside] = density(points[inside])
+        return logs
+
+    hits = np.unique(points[(margins(points) >= 0).all(axis=1)], axis=0)
+    is_visited = len(hits) >= 10 * points.shape[1]
+    known = hits if is_visited else points
+    start = Student.matching(known, np.full(len(known), 1 / len(known)))
+    if not is_visited:
+        start = Student.around(_highest_point(density, margins, start), start.spread)
+        if not np.isfinite(start.centre).all():
+            return None
+    proposal, efficiency = adapt(within, start, rng)
+    if efficiency < 0.01:
+        return None
+    weights = Weights(proposal)
+    integral = weights.refine(within, rng, error)
+    return integral if weights.tail_shape <= HEAVIEST_TAIL else None
+
+
+def _highest_point(density: Target, margins: Margins, bulk: Student) -> Array:
+    """Maximise within the region. Slopes are differences, so that no gradient need be compiled."""
+    size = len(bulk.centre)
+    probes = np.vstack([np.zeros(size), _STEP * np.eye(size)])
+
+    def place(u: Array) -> Array:
         return bulk.centre + u @ bulk.spread.T
 
-    def slopes(u: np.ndarray) -> np.ndarray:
+    def slopes(u: Array) -> Array:
         values = margins(place(u + probes))
-        return (values[1:] - values[0]).T / 1e-5
+        return (values[1:] - values[0]).T / _STEP
 
-    def loss(u: np.ndarray) -> tuple[float, np.ndarray]:
-        log, gradient = density.with_gradient(place(u))
-        if not (np.isfinite(log) and np.isfinite(gradient).all()):
+    def loss(u: Array) -> tuple[float, Array]:
+        logs = density(place(u + probes))
+        if not np.isfinite(logs).all():
             return 1e100, np.zeros(size)
-        return peak - log, -gradient @ bulk.spread
-
-    def within(points: np.ndarray) -> np.ndarray:
-        inside, logs = (margins(points) >= 0).all(axis=1), np.full(len(points), -np.inf)
-        logs[inside] = density(points[inside])
-        return logs
+        return peak - logs[0], (logs[0] - logs[1:]) / _STEP
 
     peak = float(density(bulk.centre[None])[0])
     units = np.maximum(np.linalg.norm(slopes(np.zeros(size)), axis=1), 1e-300)
@@ -53,13 +88,6 @@ def region_integral(
     }
     with np.errstate(all="ignore"):
         best = optimize.minimize(
-            loss, np.zeros(size), jac=True, constraints=constraint, method="SLSQP"
+            loss, np.zeros(size), jac=True, constraints=constraint, method="SLSQP", tol=1e-3
         )
-    if not np.isfinite(best.x).all():
-        return None
-    proposal, efficiency = adapt(within, Student.around(place(best.x), bulk.spread), rng)
-    if efficiency < 0.01:
-        return None
-    weights = Weights(proposal)
-    integral = weights.refine(within, rng, error)
-    return integral if weights.tail_shape <= HEAVIEST_TAIL else None
+    return place(best.x)

@@ -9,7 +9,7 @@ import pandas as pd
 import pymc as pm
 from xarray import Dataset, DataTree
 
-from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.errors import DataWarning, InputError, warn
 from bayesmodels.inference.evidence import Evidence
 from bayesmodels.inference.fitting import Fitted, Outcome, fit_model
 from bayesmodels.inference.refinement import Refined
@@ -47,7 +47,7 @@ def save_fit(path: files.FilePath, fitted: Fitted, idata: DataTree) -> None:
             contents["recipe"] = _storable(fitted.recipe, fitted.family)
         except InputError as obstacle:
             message = f"Only the draws and the evidence are saved, and not the model: {obstacle}"
-            warnings.warn(message, DataWarning, stacklevel=3)
+            warn(message)
         if "recipe" in contents and isinstance(fitted.analysis, Average):
             contents["search"] = _search(fitted.analysis.selected)
     # The model, if it comes back, brings its own design matrix.

@@ -205,7 +205,9 @@ def test_row_likelihoods_and_slopes_against_scipy(kind, eta, y, alpha):
     rows, exact = Outcomes(kind, np.array([y], float), np.array([9.0]), np.zeros(1)), ROWS[kind]
     value, slope, _, in_alpha = rows.terms(np.array([[eta]]), np.array([alpha])).ravel()
     assert value + rows.constant == approx(exact(eta, y, alpha), rel=1e-9, abs=1e-9)
-    assert glm.log_likelihoods(kind, np.array([eta]), rows.y, rows.size, alpha)[0] == approx(value)
+    logs = np.array([[eta - 1]])
+    glm.log_likelihoods(kind, logs, np.ones(1), rows.y, rows.size, np.array([alpha]))
+    assert logs.item() == approx(value)
     steps = np.array([1e-4, -1e-4])
     assert slope == approx(exact(eta + steps, y, alpha) @ [1, -1] / 2e-4, rel=1e-4, abs=1e-4)
     in_log_alpha = np.broadcast_to(exact(eta, y, alpha * np.exp(steps)), 2) @ [1, -1] / 2e-4

@@ -9,9 +9,8 @@ from bayesmodels.models.arma.orders import SIGNS
 from bayesmodels.models.arma.prediction import moments, thinned
 from bayesmodels.models.arma.process import Process
 from bayesmodels.models.posterior import Draws
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.lag_polynomials import inverse_roots
-
-type Array = np.ndarray
 
 _LEVEL, _DRAWS = 0.01, 200
 

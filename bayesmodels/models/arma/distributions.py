@@ -15,12 +15,11 @@ from pytensor.tensor.random.op import RandomVariable
 
 from bayesmodels.models.transforms import Tensor
 from bayesmodels.numerics.arma_filter import polynomials, run_filter, state_covariance
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import kernel
 from bayesmodels.numerics.lag_polynomials import from_partials, product
 from bayesmodels.numerics.root_sets import draw_slots, from_slots
 from bayesmodels.sampling.ops import KernelOp
-
-type Array = np.ndarray
 
 _STEP = 1e-30
 

@@ -1,13 +1,12 @@
 """The factories for AR, MA and ARMA models, and their checks of the series."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
 from bayesmodels import priors
-from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.errors import InputError, warn
 from bayesmodels.inputs.options import choice, whole_number
 from bayesmodels.inputs.time_series import read_series
 from bayesmodels.models.arma.model import Arma
@@ -92,7 +91,7 @@ def arma(
     _require_enough(process)
     notes = _unit_root_notes(process, _unexplained(process, columns))
     for note in notes:
-        warnings.warn(note, DataWarning, skip_file_prefixes=(__file__.rpartition("arma")[0],))
+        warn(note)
     observations = Observations.of([values[process.is_modelled]])
     name = getattr(y, "name", None)
     name = name if isinstance(name, str) else "y"

@@ -1,6 +1,7 @@
 """The smaller models that equalities name, and the prior probability of inequalities."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,14 +10,14 @@ from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.inputs.regions import Region
 from bayesmodels.models import coefficients
 from bayesmodels.models.arma.orders import BLOCKS, SIGNS
+from bayesmodels.models.counting import share_of_draws
+from bayesmodels.models.posterior import Draws
 from bayesmodels.numerics.lag_polynomials import from_partials, whole
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.root_sets import draw_slots, from_slots
 
 if TYPE_CHECKING:
     from bayesmodels.models.arma.model import Arma
-
-_BLOCKS_OF_DRAWS, _DRAWS = 8, 50_000
 
 
 def _betas(model: "Arma", region: Region) -> slice:
@@ -79,17 +80,17 @@ def prior_probability(model: "Arma", region: Region) -> Estimate:
     if not on_lags.any():
         return found
     rest = Region.of((c for c, on in zip(region, on_lags, strict=True) if on), len(region.rows.T))
-    rng, hits = np.random.default_rng(0), 0
-    for _ in range(_BLOCKS_OF_DRAWS):
-        blocks = [
-            SIGNS[name] * _draw_polynomials(order, model.on_roots, rng)
-            for name, order in zip(BLOCKS, process.orders.lags, strict=True)
-        ]
-        hits += rest.leading(process.orders.size).contains(np.hstack(blocks)).sum()
-    return found * Estimate.share(hits, _BLOCKS_OF_DRAWS * _DRAWS)
+    draw = partial(draw_lags, model, np.random.default_rng(0))
+    return found * share_of_draws(rest, model.parameters, draw)
 
 
-def _draw_polynomials(order: int, on_roots: bool, rng: np.random.Generator) -> np.ndarray:
-    if on_roots:
-        return from_slots(draw_slots(rng, (_DRAWS,), order))
-    return from_partials(rng.uniform(-1, 1, (_DRAWS, order)), whole(order))
+def draw_lags(model: "Arma", rng: np.random.Generator, count: int) -> Draws:
+    """Draw the coefficients of each polynomial from their prior."""
+
+    def polynomials(order: int) -> np.ndarray:
+        if model.on_roots:
+            return from_slots(draw_slots(rng, (count,), order))
+        return from_partials(rng.uniform(-1, 1, (count, order)), whole(order))
+
+    blocks = model.process.orders.blocks.items()
+    return {name: SIGNS[name] * polynomials(at.stop - at.start) for name, at in blocks}

@@ -8,13 +8,13 @@ from scipy import special
 
 from bayesmodels.models.arma.posterior import Collapsed
 from bayesmodels.numerics import lag_polynomials as lags
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.logspace import Estimate, log_of
 from bayesmodels.numerics.root_moves import propose
 from bayesmodels.numerics.root_sets import from_roots, log_induced_prior, to_roots
 from bayesmodels.sampling.chains import Chains, Settings
 from bayesmodels.sampling.diagnostics import convergence_problems, effective_size
 
-type Array = np.ndarray
 type RootTarget = Callable[[Array], Array]
 """The log of a density over that of the prior on roots, for sets of roots in rows."""
 
@@ -58,8 +58,7 @@ def root_target(
         rows, orders = from_roots(roots, edges)
         if on_roots:
             return log_likelihood(rows)
-        # Absent lags have partial autocorrelations of 0, which add nothing to the volume.
-        prior = -lags.log_volume(lags.to_partials(rows, edges), edges) - np.log(2) * orders.sum(1)
+        prior = lags.log_uniform_prior(lags.to_partials(rows, edges), edges, orders.sum(axis=1))
         return np.fmax(log_likelihood(rows) + prior - log_induced_prior(roots, edges), -np.inf)
 
     return target

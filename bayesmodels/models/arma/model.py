@@ -19,6 +19,7 @@ from bayesmodels.inputs.time_series import Clock
 from bayesmodels.models.abilities import Check, Estimates, Sampled, Search, Submodels, fit_method
 from bayesmodels.models.arma import checks, hypotheses, plots, prediction, variables
 from bayesmodels.models.arma.classical import maximum_likelihood
+from bayesmodels.models.arma.density import ArmaDensity
 from bayesmodels.models.arma.distributions import simulate
 from bayesmodels.models.arma.jumps import sample_roots
 from bayesmodels.models.arma.posterior import Collapsed
@@ -30,6 +31,7 @@ from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
 from bayesmodels.numerics.lag_polynomials import to_partials
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.chains import Settings
+from bayesmodels.sampling.tails import JointDensity
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,11 +59,6 @@ class Arma(Family):
     @property
     def on_roots(self) -> bool:
         return isinstance(self.prior, priors.InverseRoots)
-
-    @property
-    def has_twin_modes(self) -> bool:
-        """Three or more roots can fill their slots in several ways."""
-        return self.on_roots and max(self.process.orders.lags) > 2
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -131,6 +128,9 @@ class Arma(Family):
     def prior_probability(self, inequalities: Region) -> Estimate:
         return hypotheses.prior_probability(self, inequalities)
 
+    def draw_prior(self, rng: np.random.Generator, count: int) -> Draws:
+        return hypotheses.draw_lags(self, rng, count)
+
     def widened(self, factor: float) -> Self:
         if not self.columns:
             raise InputError(
@@ -139,7 +139,7 @@ class Arma(Family):
             )
         return replace(self, process=replace(self.process, g=self.process.g * factor**2))
 
-    def own_draws(self, model: pm.Model, method: str, settings: Settings) -> Sampled | None:
+    def own_draws(self, method: str, settings: Settings) -> Sampled | None:
         if choice(method, "For this model, method", _METHODS) == "nuts":
             return None
         process, rng = self.process, settings.rng(20)
@@ -155,11 +155,12 @@ class Arma(Family):
         draws = variables.as_draws(process, rows, *process.draw_linear(rows, rng))
         return Sampled(used, self.completed(draws), problems, stats)
 
-    def estimate_evidence(
-        self, model: pm.Model, draws: Any, rng: np.random.Generator
-    ) -> tuple[Estimate, str]:
+    def estimate_evidence(self, draws: Any, rng: np.random.Generator) -> tuple[Estimate, str]:
         found = OrderEvidence(self.process, self.on_roots, rng).estimate(_AIM)
         return found, "importance sampling" if self.process.orders.size else "exact"
+
+    def joint_density(self, draws: Draws) -> JointDensity:
+        return ArmaDensity(self.process, self.on_roots)
 
     @cached_property
     def terms(self) -> list[Term]:

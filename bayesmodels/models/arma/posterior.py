@@ -11,6 +11,7 @@ import numpy as np
 from bayesmodels.errors import InputError
 from bayesmodels.models.arma.process import Process
 from bayesmodels.numerics import lag_polynomials as lags
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.climbing import climb
 from bayesmodels.numerics.logspace import Estimate, normalised
 from bayesmodels.numerics.root_sets import log_induced_prior, to_roots
@@ -20,8 +21,6 @@ from bayesmodels.sampling.importance import BLOCK, Weights
 from bayesmodels.sampling.metropolis import Independence, Walkers, run
 from bayesmodels.sampling.mixture_fitting import adapt_mixture
 from bayesmodels.sampling.mixtures import Mixture
-
-type Array = np.ndarray
 
 _FARTHEST = 15.0
 """Beyond this z, a partial autocorrelation cannot be told from ±1."""

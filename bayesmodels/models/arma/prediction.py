@@ -13,11 +13,11 @@ from bayesmodels.models.arma.process import Process
 from bayesmodels.models.arma.variables import as_rows
 from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws
 from bayesmodels.numerics.arma_filter import run_filter
+from bayesmodels.numerics.arrays import Array
 
 if TYPE_CHECKING:
     from bayesmodels.models.arma.model import Arma
 
-type Array = np.ndarray
 
 _MOST_VALUES, _LEAST_DRAWS, _MOST_STEPS = 2**20, 200, 100_000
 

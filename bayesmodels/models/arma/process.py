@@ -8,8 +8,7 @@ from scipy import special
 
 from bayesmodels.models.arma.orders import Orders
 from bayesmodels.numerics.arma_filter import factorise, run_filter
-
-type Array = np.ndarray
+from bayesmodels.numerics.arrays import Array
 
 _WORK_PER_CALL = 2**29
 """About half a second of filtering, after which an interrupt can be seen."""
@@ -129,15 +128,30 @@ class Process:
         With ν = n − 1 and the penalised sum of squares S, that leaves
         Γ(ν/2) (π S)^(−ν/2) |Σ|^(−1/2) |X′Σ⁻¹X + Λ|^(−1/2) |Λ_β|^(1/2).
         """
-        factors, log_determinants = self.factors(rows)
+        factors, logs = self._weighted_factors(rows)
         df, diagonal = self.count - self.has_mean, np.log(np.diagonal(factors, axis1=1, axis2=2))
         constant = special.gammaln(df / 2) - df * np.log(np.sqrt(np.pi) * self.level_and_scale[1])
-        constant -= self.exog.shape[1] / 2 * np.log(self.g)
-        logs = constant - log_determinants / 2 - diagonal @ np.append(np.ones(self.width), df)
+        return np.fmax(logs + constant - diagonal @ np.append(np.ones(self.width), df), -np.inf)
+
+    def log_joint(self, rows: Array, linear: Array, sigma: Array) -> Array:
+        """Return what `log_marginal` integrates, as a density of mu, β and log σ."""
+        (factors, logs), (level, scale) = self._weighted_factors(rows), self.level_and_scale
+        inverse, df = np.linalg.inv(self.basis), self.count + self.exog.shape[1]
+        values = (linear - level * np.eye(1, self.width)) @ inverse.T / scale
+        errors = np.matvec(factors, np.column_stack([values, -np.ones(len(rows))]))
+        logs += np.log(2) + np.linalg.slogdet(inverse).logabsdet
+        logs -= df * np.log(np.sqrt(2 * np.pi) * sigma)
+        with np.errstate(over="ignore"):
+            return np.fmax(logs - np.vecdot(errors, errors) * (scale / sigma) ** 2 / 2, -np.inf)
+
+    def _weighted_factors(self, rows: Array) -> tuple[Array, Array]:
+        """Return the factors, and log |Σ|^(−1/2) |Λ_β|^(1/2) with the Jacobian of any intercept."""
+        factors, log_determinants = self.factors(rows)
+        logs = -(log_determinants + self.exog.shape[1] * np.log(self.g)) / 2
         if self.is_conditional and self.has_mean:
             with np.errstate(all="ignore"):
                 logs += np.log(self.orders.ar_at_one(rows))
-        return np.fmax(logs, -np.inf)
+        return factors, logs
 
     def log_profile(self, rows: Array) -> Array:
         """Maximise the likelihood over mu, β and σ, at the ARMA coefficients in each row."""

@@ -14,11 +14,10 @@ from bayesmodels.errors import InputError
 from bayesmodels.models.arma.jumps import Jumper, root_target
 from bayesmodels.models.arma.orders import BLOCKS
 from bayesmodels.models.arma.variables import free_name, free_values
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.lag_polynomials import from_partials, whole
 from bayesmodels.numerics.root_sets import from_roots, from_slots, to_roots
 from bayesmodels.sampling.density import LogDensity
-
-type Array = np.ndarray
 
 _MOVES_PER_ROOT = 3
 

@@ -14,6 +14,7 @@ from bayesmodels.models.arma.jumps import Jumper, bridge_to_walkers, root_target
 from bayesmodels.models.arma.orders import BLOCKS
 from bayesmodels.models.arma.posterior import Collapsed
 from bayesmodels.models.arma.process import Process
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.logspace import Estimate, log_sum, normalised
 from bayesmodels.numerics.root_sets import from_roots, to_roots
 from bayesmodels.sampling.chains import Settings
@@ -23,7 +24,6 @@ from bayesmodels.search.enumeration import Scored
 if TYPE_CHECKING:
     from bayesmodels.models.arma.model import Arma
 
-type Array = np.ndarray
 
 MOST_MODELS = 1024
 _AIM, _MATTERS = 0.04, 0.01

@@ -13,11 +13,10 @@ from bayesmodels.models.distributions import FlatNear, LinearNormal, ScaleInvari
 from bayesmodels.models.factory import data
 from bayesmodels.models.posterior import Draws
 from bayesmodels.models.transforms import Reparametrised, Tensor, Whitened
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.lag_polynomials import to_partials, whole
 from bayesmodels.numerics.root_sets import to_roots, to_slots
 from bayesmodels.sampling.structure import setting
-
-type Array = np.ndarray
 
 
 class OpenCube(Reparametrised):

@@ -1,6 +1,5 @@
 """The factory for generalised linear models, and the checks that tables share with it."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,7 @@ import pymc as pm
 from scipy import special
 
 from bayesmodels import priors
-from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.errors import InputError, warn
 from bayesmodels.inputs.arrays import as_series, has_labels, require_counts
 from bayesmodels.inputs.formulas import Design, read_design
 from bayesmodels.inputs.frames import as_frame
@@ -223,7 +222,7 @@ def noting[F: Glm](model: F, note: str) -> F:
     """Warn of something in the data, and keep it in the model's description."""
     if not note:
         return model
-    warnings.warn(note, DataWarning, skip_file_prefixes=(__file__.rpartition("glm")[0],))
+    warn(note)
     return replace(model, notes=(*model.notes, note))
 
 

@@ -7,24 +7,29 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import Discrete
 from pytensor.gradient import grad_undefined
+from pytensor.graph.basic import Apply
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Dot
 from pytensor.tensor.random.op import RandomVariable
 
 from bayesmodels.models.transforms import Tensor
 from bayesmodels.numerics import glm_likelihood as glm
+from bayesmodels.numerics.arrays import Array, blocks
 from bayesmodels.numerics.glm_likelihood import log_likelihoods, row_terms
 from bayesmodels.numerics.glm_modes import inverse_link
 from bayesmodels.numerics.kernels import kernel
-from bayesmodels.sampling.ops import KernelOp
+from bayesmodels.sampling.fusion import summands
+from bayesmodels.sampling.ops import BatchOp, KernelOp
 
 _dense = np.ascontiguousarray
-type Array = np.ndarray
+_CACHED_VALUES = 2**16
 
 
 @kernel
 def _values(kind: Array, eta: Array, y: Array, size: Array, dispersion: Array) -> Array:
-    return log_likelihoods(
-        int(kind.item()), _dense(eta), _dense(y), _dense(size), dispersion.item()
-    )
+    logs, dispersions = eta.copy().reshape(1, -1), np.full(1, dispersion.item())
+    log_likelihoods(int(kind.item()), logs, np.zeros(len(y)), _dense(y), _dense(size), dispersions)
+    return logs[0]
 
 
 @kernel
@@ -43,6 +48,25 @@ class RowSlopes(KernelOp):
     gufunc_signature = "(),(n),(n),(n),()->(n),(n)"
 
 
+class TotalLogLikelihood(BatchOp):
+    """The sum of `RowLogLikelihood` at η = Xβ + offset, for a batch of β and of the dispersion.
+
+    It takes a block of rows at a time, so that the linear predictors never leave the cache.
+    """
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        return Apply(self, inputs, [pt.tensor(dtype="float64", shape=inputs[0].type.shape[:-1])])
+
+    def perform(self, node: Apply, inputs: Sequence[Array], storage: list[list[Any]]) -> None:
+        beta, dispersion, matrix, kind, offset, y, size = inputs
+        dispersion, totals = np.full(len(beta), dispersion), np.zeros(len(beta))
+        for rows in blocks(len(y), len(beta), _CACHED_VALUES):
+            logs = beta @ matrix[rows].T
+            log_likelihoods(int(kind), logs, offset[rows], y[rows], size[rows], dispersion)
+            totals += logs @ np.ones(logs.shape[1])
+        storage[0][0] = totals
+
+
 class RowLogLikelihood(KernelOp):
     """Each row's log likelihood, less its constant, from (kind, η, y, size, dispersion)."""
 
@@ -56,6 +80,19 @@ class RowLogLikelihood(KernelOp):
         slopes = [grad_undefined(self, i, value) for i, value in enumerate(inputs)]
         slopes[1], slopes[4] = cotangents[0] * in_eta, (cotangents[0] * in_dispersion).sum()
         return slopes
+
+    def total(self, node: Apply) -> Tensor | None:
+        kind, eta, y, size, dispersion = node.inputs
+        *products, offset = sorted(summands(eta), key=lambda part: part.owner is None)
+        if len(products) != 1 or not isinstance(products[0].owner.op, DimShuffle):
+            return None
+        dot = products[0].owner.inputs[0].owner
+        if not (dot and isinstance(dot.op, Dot) and dot.inputs[1].type.shape[1] == 1):
+            return None
+        data = dot.inputs[0], kind, offset, y, size
+        if any(part.owner for part in data):  # A user has made it depend on a parameter.
+            return None
+        return TotalLogLikelihood()(dot.inputs[1].squeeze(1), dispersion, *data)
 
 
 def draw_response(

@@ -4,9 +4,9 @@ import numpy as np
 
 from bayesmodels.models.abilities import Check
 from bayesmodels.models.markov import derived, paths
-from bayesmodels.models.markov.emissions import Array
 from bayesmodels.models.markov.problem import Problem
 from bayesmodels.models.markov.variables import draw_observations
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.hidden_emissions import CATEGORICAL, NORMAL
 
 _REPLICATES, _APART = 200, 3.0

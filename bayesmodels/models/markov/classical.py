@@ -1,6 +1,5 @@
 """The classical answer for a hidden Markov model: EM, with Wald intervals."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -8,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmodels.errors import ConvergenceWarning, DataWarning, InputError
+from bayesmodels.errors import ConvergenceWarning, InputError, warn
 from bayesmodels.inputs.options import Seed, listing, number, seed_value, whole_number
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.models.abilities import Estimates
 from bayesmodels.models.frequentist import estimate_table, no_options
 from bayesmodels.models.markov import em, paths
-from bayesmodels.models.markov.emissions import Array
 from bayesmodels.models.markov.problem import Problem
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.hidden_emissions import CATEGORICAL, NORMAL
 from bayesmodels.numerics.hidden_steps import smooth
 
@@ -56,14 +55,12 @@ def maximum_likelihood(
     if not found.converged:
         method += "; not converged"
         message = f"EM had not converged after {len(found.history) - 1} iterations. Raise max_iter."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn(message, ConvergenceWarning)
     if found.collapsed:
         method += "; sigma at its floor"
-        warnings.warn(
+        warn(
             f"{found.collapsed} state(s) collapsed on one value, so their sigma and the likelihood "
             "are set by a floor. Use fewer states, or bm.fit, whose prior prevents this.",
-            DataWarning,
-            stacklevel=4,
         )
     visits = paths.smoothed(problem, theta[None]).sum(axis=1)
     details = {

@@ -4,13 +4,16 @@ A probability vector is broken like a stick, and each fraction enters as its pro
 uniform fraction exactly normal, and skews one of few counts less than a logit would.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from bayesmodels.models.markov.emissions import Array, Numeric
+from bayesmodels.models.markov.emissions import Numeric
 from bayesmodels.models.markov.problem import Problem
+from bayesmodels.models.posterior import Draws
+from bayesmodels.numerics.arrays import Array
 
 
 def _probits(shares: Array) -> Array:
@@ -48,15 +51,11 @@ class Coordinates:
             emission = _probits(emission)
         return np.hstack([part.reshape(len(thetas), -1) for part in (_probits(chain), emission)])
 
-    def evaluate(self, points: Array) -> tuple[Array, Array]:
-        """Return θ at some points, and the log of prior × likelihood with the states in order.
-
-        Each of the K! orders holds the same mass, so the density is K! times as high in this one.
-        """
+    def _with_prior(self, points: Array) -> tuple[Array, Array]:
         problem, k, count = self.problem, self.problem.states, len(points)
         probits = points[:, : k * k - 1].reshape(count, k + 1, k - 1)
         chain, logs = _shares(probits, problem.concentration.T)
-        free = points[:, k * k - 1 :].reshape(count, k, -1)
+        free = points[:, k * k - 1 :].reshape(count, k, problem.emission.free)
         with np.errstate(over="ignore"):
             if isinstance(problem.emission, Numeric):
                 emission, more = free.copy(), problem.emission.log_prior(free)
@@ -64,7 +63,23 @@ class Coordinates:
             else:
                 emission, more = _shares(free, problem.emission.prior)
         thetas = np.concatenate([chain[:, :k], chain[:, k, :, None], emission], axis=-1)
-        logs = logs.sum(axis=1) + more.sum(axis=1) + special.gammaln(k + 1)
+        return thetas, logs.sum(axis=1) + more.sum(axis=1) + special.gammaln(k + 1)
+
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        """Return θ at some points, and the log of prior × likelihood with the states in order.
+
+        Each of the K! orders holds the same mass, so the density is K! times as high in this one.
+        """
+        problem, (thetas, logs) = self.problem, self._with_prior(points)
         inside = (np.diff(problem.ranks(thetas)) >= 0).all(axis=1) & (logs > -np.inf)
         logs[inside] += problem.filter(thetas[inside])[0]
         return thetas, np.where(inside & ~np.isnan(logs), logs, -np.inf)
+
+    def __call__(self, points: Array) -> Array:
+        return self.evaluate(points)[1]
+
+    def constrain(self, points: Array) -> Draws:
+        return self.problem.split(self._with_prior(points)[0])
+
+    def unconstrain(self, draws: Mapping[str, Array]) -> Array:
+        return self.of(self.problem.join(draws))

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesmodels.models.markov.emissions import Array
 from bayesmodels.models.markov.problem import Problem
 from bayesmodels.models.markov.starts import starting_point
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.hidden_emissions import CATEGORICAL, NORMAL
 from bayesmodels.numerics.hidden_steps import em_step
 

@@ -15,9 +15,8 @@ from bayesmodels.errors import InputError
 from bayesmodels.models.markov.matrix import finite, probabilities
 from bayesmodels.models.posterior import Draws
 from bayesmodels.numerics import hidden_emissions as kinds
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.logspace import log_of, log_sum
-
-type Array = np.ndarray
 
 
 @dataclass(frozen=True, eq=False)

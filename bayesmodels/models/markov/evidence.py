@@ -7,9 +7,9 @@ the integral over all K! labellings, whether or not a sampler would visit them.
 import numpy as np
 
 from bayesmodels.models.markov.coordinates import Coordinates
-from bayesmodels.models.markov.emissions import Array
 from bayesmodels.models.markov.gibbs import COMPONENTS, Sampler
 from bayesmodels.models.markov.problem import Problem
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.bridge import solve_bridge
 from bayesmodels.sampling.importance import BLOCK
@@ -44,7 +44,7 @@ def _bridge(problem: Problem, thetas: Array, rng: np.random.Generator) -> Estima
     mixture = fitted_to_draws(np.vstack(blocks[::2]), COMPONENTS, rng)
 
     def log_ratios(points: Array) -> Array:
-        return coordinates.evaluate(points)[1] - mixture.log_pdf(points)
+        return coordinates(points) - mixture.log_pdf(points)
 
     posterior = np.concatenate([log_ratios(block) for block in blocks[1::2]])[None]
     proposed = log_ratios(mixture.draw(rng, BLOCK // 2))

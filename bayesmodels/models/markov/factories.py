@@ -1,13 +1,12 @@
 """The factories for Markov chains and hidden Markov models."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 
-from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.errors import InputError, warn
 from bayesmodels.inputs.arrays import require_counts
 from bayesmodels.inputs.options import choice, whole_number
 from bayesmodels.inputs.sequences import Sequences, labelled_sequences, numeric_sequences
@@ -63,7 +62,7 @@ def markov_chain(sequences: Any, *, states: Any = None, prior: Any = None) -> pm
     if not family.counts.any():
         raise InputError("There are no transitions: no sequence has two observed states in a row.")
     if family.note:
-        warnings.warn(family.note, DataWarning, stacklevel=3)
+        warn(family.note)
     return build(family)
 
 

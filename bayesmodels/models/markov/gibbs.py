@@ -11,8 +11,8 @@ import numpy as np
 
 from bayesmodels.models.markov import em
 from bayesmodels.models.markov.coordinates import Coordinates
-from bayesmodels.models.markov.emissions import Array
 from bayesmodels.models.markov.problem import Problem
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.hidden_steps import gibbs_sweeps
 from bayesmodels.numerics.logspace import draw_rows
 from bayesmodels.sampling.diagnostics import convergence_problems, effective_size
@@ -64,7 +64,7 @@ class Sampler:
     def _regroup(self, count: int) -> None:
         """Make so many chains of those that are not stuck where there is no mass to speak of."""
         points = self._points(self.run(_WARM_UP))
-        heights = Coordinates(self.problem).evaluate(np.concatenate(points))[1]
+        heights = Coordinates(self.problem)(np.concatenate(points))
         # Height times width is a rough measure of the mass, so the margin is generous.
         masses = heights.reshape(len(points), -1).mean(axis=1) + np.log(points.std(axis=1)).sum(
             axis=1

@@ -1,11 +1,8 @@
 """The hidden Markov family."""
 
-import functools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,17 +10,19 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.errors import InputError, warn
 from bayesmodels.inputs.options import choice
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.terms import Term
 from bayesmodels.models.abilities import Check, Estimates, Sampled, Search, Submodels, fit_method
+from bayesmodels.models.counting import share_of_draws
 from bayesmodels.models.factory import data
 from bayesmodels.models.family import Family
 from bayesmodels.models.markov import derived, paths, plots
 from bayesmodels.models.markov.checks import better_order, hidden_checks
 from bayesmodels.models.markov.classical import maximum_likelihood
+from bayesmodels.models.markov.coordinates import Coordinates
 from bayesmodels.models.markov.evidence import log_evidence
 from bayesmodels.models.markov.gibbs import Sampler
 from bayesmodels.models.markov.problem import Problem
@@ -42,13 +41,10 @@ from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.priors import Bernoulli
 from bayesmodels.sampling.chains import Settings
 from bayesmodels.sampling.structure import setting
+from bayesmodels.sampling.tails import JointDensity
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_INSIDE = str(Path(__file__).parents[2]), functools.__file__.removesuffix(".py")
-"""A warning points past these files, at the user's line."""
-_PRIOR_BLOCKS, _PRIOR_BLOCK = 10, 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,11 +128,11 @@ class HiddenMarkov(derived.LongRun, Family):
         )
 
     def prior_probability(self, inequalities: Region) -> Estimate:
-        problem, rng, hits = self.problem, np.random.default_rng(0), 0
-        for _ in range(_PRIOR_BLOCKS):
-            values = problem.split(problem.draw_prior(rng, _PRIOR_BLOCK))
-            hits += inequalities.contains(self.parameters.flatten(values)).sum()
-        return Estimate.share(hits, _PRIOR_BLOCKS * _PRIOR_BLOCK)
+        draw = partial(self.draw_prior, np.random.default_rng(0))
+        return share_of_draws(inequalities, self.parameters, draw, enough=50_000)
+
+    def draw_prior(self, rng: np.random.Generator, count: int) -> Draws:
+        return self.problem.split(self.problem.draw_prior(rng, count))
 
     def widened(self, factor: float) -> Self:
         """Widen the prior on what tells the states apart: their means, rates or categories."""
@@ -148,20 +144,23 @@ class HiddenMarkov(derived.LongRun, Family):
         derived.no_outcomes(outcomes)
         return len(self.problem.data.values), lambda n: replace(self, problem=self.problem.head(n))
 
-    def own_draws(self, model: pm.Model, method: str, settings: Settings) -> Sampled | None:
+    def own_draws(self, method: str, settings: Settings) -> Sampled | None:
         if method not in ("auto", "gibbs"):
             return None
         sampler = Sampler.tuned(self.problem, settings.chains, settings.rng(1))
         draws, problems = sampler.checked_run(settings.draws)
         thetas = draws.reshape(-1, *draws.shape[2:])
         if advice := better_order(self.problem, thetas):
-            warnings.warn(advice, DataWarning, skip_file_prefixes=_INSIDE)
+            warn(advice)
         return Sampled("gibbs", self.problem.split(thetas), problems)
 
     def estimate_evidence(
-        self, model: pm.Model, draws: Callable[[], Draws], rng: np.random.Generator
+        self, draws: Callable[[], Draws], rng: np.random.Generator
     ) -> tuple[Estimate, str]:
         return log_evidence(self.problem, self.problem.join(draws()), rng), "bridge sampling"
+
+    def joint_density(self, draws: Draws) -> JointDensity:
+        return Coordinates(self.problem)
 
     def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
         if null is not None:

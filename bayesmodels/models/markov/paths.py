@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.models.markov import derived
-from bayesmodels.models.markov.emissions import Array, Numeric
+from bayesmodels.models.markov.emissions import Numeric
 from bayesmodels.models.markov.problem import Problem
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.hidden_emissions import fill_log_densities
 from bayesmodels.numerics.hidden_states import viterbi
 from bayesmodels.numerics.hidden_steps import smooth

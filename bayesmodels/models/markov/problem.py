@@ -13,9 +13,10 @@ import numpy as np
 
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.sequences import Sequences
-from bayesmodels.models.markov.emissions import Array, Emission
+from bayesmodels.models.markov.emissions import Emission
 from bayesmodels.models.markov.matrix import probabilities
 from bayesmodels.models.posterior import Draws
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.hidden_steps import filter_each
 
 _WORK_BETWEEN_RETURNS = 2 * 10**8

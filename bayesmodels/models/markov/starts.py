@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from bayesmodels.models.markov.emissions import Array
 from bayesmodels.models.markov.problem import Problem
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.hidden_emissions import CATEGORICAL
 
 _GUESSED_FROM = 2000

@@ -13,9 +13,10 @@ from pytensor.gradient import grad_undefined
 from pytensor.tensor.random.op import RandomVariable
 
 from bayesmodels.models.distributions import RootInverseGamma
-from bayesmodels.models.markov.emissions import Array, Emission, emit
+from bayesmodels.models.markov.emissions import Emission, emit
 from bayesmodels.models.transforms import Reparametrised, Tensor
 from bayesmodels.numerics import hidden_emissions as kinds
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.hidden_steps import smooth
 from bayesmodels.numerics.kernels import kernel
 from bayesmodels.numerics.markov_chains import walk

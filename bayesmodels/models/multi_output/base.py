@@ -26,8 +26,8 @@ from bayesmodels.models.multi_output.variables import NormalRows
 from bayesmodels.models.posterior import Draws
 from bayesmodels.models.provenance import Observations
 from bayesmodels.models.transforms import Tensor
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.least_squares import LeastSquares
-from bayesmodels.numerics.system_algebra import Array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -13,8 +13,8 @@ from bayesmodels.models import frequentist
 from bayesmodels.models.abilities import Check, Estimates, Test
 from bayesmodels.models.adequacy import LEVEL, approximation_error, r_squared
 from bayesmodels.models.multi_output.noise import KnownNoise, Noise, UnknownNoise
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
-from bayesmodels.numerics.system_algebra import Array
 from bayesmodels.numerics.system_likelihood import row_slopes
 
 if TYPE_CHECKING:

@@ -1,13 +1,12 @@
 """The factory of multi-output regressions."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
-from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.errors import InputError, warn
 from bayesmodels.inputs.options import choice, listing
 from bayesmodels.inputs.systems import System, read_covariances, read_system
 from bayesmodels.models.factory import build, declared
@@ -85,7 +84,7 @@ def multi_output(
     if isinstance(noise, UnknownNoise):
         note = identification.covariance_note(system, patterns, noise, mean is None)
     if note:
-        warnings.warn(note, DataWarning, stacklevel=3)
+        warn(note)
     if mean is not None:
         # The function is traced now, as it may be faulty, or read something that later changes.
         return declared(nonlinear_system(system, noise, note, mean, prior))

@@ -8,8 +8,8 @@ from bayesmodels.inputs.systems import System
 from bayesmodels.models.coefficients import require_independent
 from bayesmodels.models.multi_output.layout import Layout
 from bayesmodels.models.multi_output.noise import UnknownNoise
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.least_squares import LeastSquares
-from bayesmodels.numerics.system_algebra import Array
 from bayesmodels.numerics.system_moments import Patterns
 
 _SINGULAR, _MOST_VALUES = 1e-6, 2**26
@@ -24,7 +24,7 @@ def require_coefficients(
     system: System, patterns: Patterns, layout: Layout, is_known: bool
 ) -> None:
     """Refuse coefficients that the rows cannot tell apart, and outputs that they fit exactly."""
-    blocks, labels = patterns.blocks(layout.offset, layout.basis), np.array(layout.labels)
+    blocks, labels = patterns.tables(layout.offset, layout.basis), np.array(layout.labels)
     is_tied = layout.basis.sum(axis=0) > 1
     for j, (block, rows) in enumerate(
         zip(blocks, patterns.counts @ patterns.observed, strict=True)

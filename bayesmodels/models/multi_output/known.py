@@ -17,12 +17,12 @@ from bayesmodels.models.multi_output.noise import KnownNoise
 from bayesmodels.models.multi_output.prediction import by_output
 from bayesmodels.models.multi_output.submodels import SystemSubmodels
 from bayesmodels.models.posterior import Draws, ExactPosterior
+from bayesmodels.numerics.arrays import Array, blocks
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular, log_determinant
 from bayesmodels.numerics.logspace import Estimate, log_of
 from bayesmodels.numerics.marginals import Marginal
 from bayesmodels.numerics.student import StudentMixture, student_moments, student_quantile
-from bayesmodels.numerics.system_algebra import Array
-from bayesmodels.numerics.system_moments import Reduced, row_blocks
+from bayesmodels.numerics.system_moments import Reduced
 from bayesmodels.sampling.chains import Settings
 
 _MOST_VALUES = 2**24
@@ -137,7 +137,7 @@ class NormalMixture(ExactPosterior):
         if with_noise:
             noise += np.diagonal(family.noise.covariances({}, system, frame)[0], axis1=1, axis2=2)
         table = np.empty((*noise.shape, 4))
-        for rows in row_blocks(len(frame), noise.shape[1] * self.means.size):
+        for rows in blocks(len(frame), noise.shape[1] * self.means.size):
             loadings = family.loadings(matrix[rows]).reshape(noise[rows].size, -1)
             loc = loadings[:, :-1] @ self.means.T + loadings[:, -1:]
             variances = np.sum((loadings[:, :-1] @ self.spreads) ** 2, axis=2).T

@@ -24,9 +24,9 @@ from bayesmodels.models.multi_output.priors import SystemPrior
 from bayesmodels.models.posterior import Draws
 from bayesmodels.models.provenance import LEVEL, Improper
 from bayesmodels.models.transforms import Tensor, Whitened
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
 from bayesmodels.numerics.logspace import Estimate
-from bayesmodels.numerics.system_algebra import Array
 from bayesmodels.numerics.system_moments import Patterns, whitened
 from bayesmodels.priors import BetaBinomial
 from bayesmodels.sampling.structure import setting

@@ -20,7 +20,7 @@ from bayesmodels.models.posterior import Draws
 from bayesmodels.models.provenance import SCALE, Improper
 from bayesmodels.models.transforms import Tensor
 from bayesmodels.numerics import system_subsets
-from bayesmodels.numerics.system_algebra import Array
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.system_moments import Patterns
 
 DIMS = "output", "other_output"
@@ -119,7 +119,7 @@ class UnknownNoise:
         logs, covariances = system_subsets.fit_subsets(
             reduced.moments, np.zeros((1, 1)), marks[0], scales, self.kind, with_prior, marks
         )
-        return logs[0] - reduced.log_units, covariances[0] * np.outer(reduced.units, reduced.units)
+        return logs[0] - reduced.log_units, covariances[0] * reduced.scales
 
 
 type Noise = KnownNoise | UnknownNoise

@@ -25,10 +25,10 @@ from bayesmodels.models.posterior import Draws
 from bayesmodels.models.provenance import Improper
 from bayesmodels.models.scalar_priors import DiscretePrior, FlatPrior, ScalarPrior, scalar_prior
 from bayesmodels.models.transforms import Tensor
+from bayesmodels.numerics.arrays import Array, blocks
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
 from bayesmodels.numerics.logspace import Estimate
-from bayesmodels.numerics.system_algebra import Array
-from bayesmodels.numerics.system_moments import row_blocks, whitening
+from bayesmodels.numerics.system_moments import whitening
 from bayesmodels.sampling.graphs import interpret
 from bayesmodels.sampling.structure import setting
 
@@ -106,8 +106,8 @@ class NonlinearSystem(SystemFamily):
     def fitted(self, draws: Draws) -> Array:
         values, matrix = self.values_of(draws), self.system.matrix
         values = values[:: max(len(values) // 1000, 1)]
-        blocks = row_blocks(len(matrix), len(values) * len(self.system.outputs))
-        return np.vstack([self.means(values, matrix[rows]).mean(axis=0) for rows in blocks])
+        parts = blocks(len(matrix), len(values) * len(self.system.outputs))
+        return np.vstack([self.means(values, matrix[rows]).mean(axis=0) for rows in parts])
 
     @cached_property
     def _quantiles(self) -> Array:

@@ -11,8 +11,7 @@ from bayesmodels.errors import InputError
 from bayesmodels.inputs.options import Seed, interval_ends, seed_value
 from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws
 from bayesmodels.models.responses import with_response
-from bayesmodels.numerics.system_algebra import Array
-from bayesmodels.numerics.system_moments import row_blocks
+from bayesmodels.numerics.arrays import Array, blocks
 
 if TYPE_CHECKING:
     from bayesmodels.models.multi_output.base import SystemFamily
@@ -55,7 +54,7 @@ def summarise(
     if rng is not None:
         covariances = _at(family.noise.covariances(draws, system, frame), part)
         variances = np.diagonal(covariances, axis1=2, axis2=3)
-    for rows in row_blocks(len(index), len(coefficients) * len(system.outputs)):
+    for rows in blocks(len(index), len(coefficients) * len(system.outputs)):
         values = means = family.means(coefficients, matrix[rows])
         if rng is not None:
             values = means + np.sqrt(_at(variances, rows)) * rng.standard_normal(means.shape)
@@ -108,7 +107,7 @@ def impute(family: "SystemFamily", draws: Draws, prob: float, seed: Seed) -> pd.
     covariances = family.noise.covariances(draws, system, system.frame)
     for lost in np.unique(gaps[gaps.any(axis=1)], axis=0):
         alike = np.flatnonzero((gaps == lost).all(axis=1))
-        for part in row_blocks(len(alike), len(coefficients) * len(lost)):
+        for part in blocks(len(alike), len(coefficients) * len(lost)):
             rows = alike[part]
             covariance, means = (
                 _at(covariances, rows),

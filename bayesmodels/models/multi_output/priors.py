@@ -12,8 +12,8 @@ from bayesmodels.errors import InputError
 from bayesmodels.inputs.systems import System
 from bayesmodels.models.coefficients import by_column
 from bayesmodels.models.multi_output.layout import Layout
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.least_squares import LeastSquares, log_determinant
-from bayesmodels.numerics.system_algebra import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,28 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
-import pymc as pm
 
 from bayesmodels.models.abilities import Sampled, Search, Submodels
 from bayesmodels.models.multi_output.base import EstimatesCovariance
+from bayesmodels.models.multi_output.density import SystemDensity
 from bayesmodels.models.multi_output.linear import LinearSystem
 from bayesmodels.models.multi_output.noise import UnknownNoise
 from bayesmodels.models.multi_output.submodels import SystemSubmodels
 from bayesmodels.models.posterior import Draws
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.logspace import Estimate
-from bayesmodels.numerics.system_algebra import Array, log_marginals
 from bayesmodels.numerics.system_gibbs import sweep
-from bayesmodels.numerics.system_moments import Reduced, row_blocks
-from bayesmodels.numerics.system_prior import log_invariant_prior
+from bayesmodels.numerics.system_moments import Reduced
 from bayesmodels.numerics.system_subsets import fit_subsets
 from bayesmodels.numerics.system_wishart import FittedWishart
 from bayesmodels.sampling.bridge import bridge, span
 from bayesmodels.sampling.chains import Settings
 from bayesmodels.sampling.diagnostics import convergence_problems
 from bayesmodels.sampling.progress import track
+from bayesmodels.sampling.tails import JointDensity
 
 _WARM_UP, _THINNINGS, _CALL_WORK = 100, (1, 4, 16, 64), 10**8
 _AIM, _MOST_VALUES, _MOST_WORK, _LARGEST_GENERAL = 0.01, 2**22, 10**10, 300
@@ -42,20 +42,17 @@ class SampledSystem(LinearSystem, EstimatesCovariance):
         return self.patterns.reduced(layout.offset, layout.basis, np.ones(len(layout.labels), bool))
 
     @cached_property
-    def _problem(self) -> tuple:
+    def problem(self) -> tuple:
         """The cross products, the prior's form, and the scales of the covariance's prior."""
         scales = self.noise.scales / self.reduced.units[: len(self.noise.scales)]
         return self.reduced.moments, self.reduced.form(self.prior.rows), scales
 
     @cached_property
-    def _mode(self) -> Array:
-        (moments, prior, scales), proper = self._problem, np.append(~self.prior.is_flat, True)
-        whole = np.ones((1, len(prior)), dtype=bool)
-        return fit_subsets(moments, prior, proper, scales, self.noise.kind, True, whole)[1][0]
-
-    @property
     def pilot(self) -> Array:
-        return self._mode * np.outer(self.reduced.units, self.reduced.units)
+        (moments, prior, scales), proper = self.problem, np.append(~self.prior.is_flat, True)
+        whole = np.ones((1, len(prior)), dtype=bool)
+        mode = fit_subsets(moments, prior, proper, scales, self.noise.kind, True, whole)[1][0]
+        return mode * self.reduced.scales
 
     def _run(
         self, states: Array, draws: int, thin: int, rng: np.random.Generator
@@ -67,7 +64,7 @@ class SampledSystem(LinearSystem, EstimatesCovariance):
         parts = [(c, slice(s, s + step)) for c in range(len(states)) for s in range(0, draws, step)]
         for part in track(parts, "Sampling"):
             arguments = self.noise.is_diagonal, states[part[0]], thin, rng
-            sweep(*self._problem, *arguments, coefficients[part], covariances[part])
+            sweep(*self.problem, *arguments, coefficients[part], covariances[part])
         return coefficients, covariances
 
     def _chains(
@@ -75,7 +72,7 @@ class SampledSystem(LinearSystem, EstimatesCovariance):
     ) -> tuple[Array, Array, list[str]]:
         """Start the chains apart, and thin them more until they pass their checks."""
         stretch = np.exp(rng.normal(0, 0.5, (chains, self.noise.outputs)))
-        states = self._mode * stretch[:, None] * stretch[..., None]
+        states = np.eye(self.noise.outputs) * stretch[:, None] ** 2
         rows, columns = np.triu_indices(self.noise.outputs)
         for thin in _THINNINGS:
             self._run(states, _WARM_UP, thin, rng)
@@ -92,38 +89,32 @@ class SampledSystem(LinearSystem, EstimatesCovariance):
         """Whether the general samplers can take over where nearly all of an output is missing."""
         return len(self.parameters) <= _LARGEST_GENERAL
 
-    def own_draws(self, model: pm.Model, method: str, settings: Settings) -> Sampled | None:
+    def own_draws(self, method: str, settings: Settings) -> Sampled | None:
         if method not in ("auto", "gibbs"):
             return None
         u, covariances, problems = self._chains(settings.chains, settings.draws, settings.rng(1))
         if problems and method == "auto" and settings.draws >= 8 and self._is_small:
             return None
-        reduced, total = self.reduced, settings.chains * settings.draws
-        covariances *= np.outer(reduced.units, reduced.units)
-        draws = {"covariance": covariances.reshape(total, *self._mode.shape)}
-        if len(self.coefficients):
-            beta = u.reshape(total, -1) @ reduced.spread.T
-            beta += reduced.centre
-            draws = {"beta": beta} | draws
+        draws = self.in_units(
+            *(a.reshape(len(a) * settings.draws, *a.shape[2:]) for a in (u, covariances))
+        )
         return Sampled("gibbs", draws, problems)
 
-    def _log_target(self, chart: FittedWishart, points: Array) -> Array:
-        """Return log prior × likelihood on the chart, with the coefficients integrated out."""
-        (moments, prior, scales), logs = self._problem, np.empty(len(points))
-        for part in row_blocks(len(points), self.reduced.work // 100):
-            covariances, log_volumes = chart.covariances(points[part])
-            own = log_marginals(moments, prior, covariances)
-            valid = own > -np.inf
-            own[valid] += log_invariant_prior(covariances[valid], scales, self.noise.block)
-            logs[part] = own + log_volumes
-        return logs
+    def in_units(self, u: Array, covariances: Array) -> Draws:
+        """Turn standardised draws into those of the model's variables."""
+        reduced, draws = self.reduced, {"covariance": covariances * self.reduced.scales}
+        return ({"beta": u @ reduced.spread.T + reduced.centre} if u.size else {}) | draws
+
+    def joint_density(self, draws: Draws) -> JointDensity:
+        covariances = draws["covariance"] / self.reduced.scales
+        return SystemDensity(self, FittedWishart(covariances, self.noise.is_diagonal))
 
     def _bridge(self, covariances: Array, rng: np.random.Generator) -> Estimate:
         """Bridge to a warped normal or, where that needs too many draws, to a fitted Wishart."""
         chains, half = len(covariances), covariances.shape[1] // 2
-        fitting = covariances[:, :half].reshape(-1, *self._mode.shape)
+        fitting = np.concatenate(covariances[:, :half])
         chart = FittedWishart(fitting, self.noise.is_diagonal)
-        target = partial(self._log_target, chart)
+        target = SystemDensity(self, chart).of_covariance
         if self.noise.block <= _FEW_OUTPUTS:
             found = bridge(target, chart.points(covariances), rng, _AIM)
             return found.integral if found.is_consistent else Estimate(found.integral.log, np.inf)
@@ -141,14 +132,14 @@ class SampledSystem(LinearSystem, EstimatesCovariance):
         return min(sound, key=lambda e: e.error, default=Estimate(tries[0].integral.log, np.inf))
 
     def estimate_evidence(
-        self, model: pm.Model, draws: Callable[[], Draws], rng: np.random.Generator
+        self, draws: Callable[[], Draws], rng: np.random.Generator
     ) -> tuple[Estimate, str] | None:
         """Integrate the coefficients exactly, and the covariance by bridge sampling.
 
         Chains of its own make the error independent of how many draws the user asked for.
         """
-        reduced, length = self.reduced, max(500, self._mode.size // 2)
-        room = _MOST_VALUES // (self._mode.size + len(self.coefficients))
+        reduced, length = self.reduced, max(500, self.noise.outputs**2 // 2)
+        room = _MOST_VALUES // (self.noise.outputs**2 + len(self.coefficients))
         longest = max(min(room, _MOST_WORK // reduced.work) // 4, length)
         while True:
             _, covariances, problems = self._chains(4, length, rng)
@@ -158,8 +149,7 @@ class SampledSystem(LinearSystem, EstimatesCovariance):
             length = int(min(length * np.clip((found.error / _AIM) ** 2, 2, 16), longest))
         if problems and self._is_small:
             return None
-        constant = np.linalg.slogdet(reduced.spread).logabsdet + self.prior.log_constant
-        value = found * Estimate(float(constant - reduced.log_units), np.inf if problems else 0.0)
+        value = Estimate(found.log, np.inf) if problems else found
         return value, "bridge sampling over the covariance"
 
     def submodels(self, search: Search) -> Submodels:

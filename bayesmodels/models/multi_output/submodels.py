@@ -9,7 +9,7 @@ from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.models.abilities import Submodels
 from bayesmodels.models.multi_output.linear import LinearSystem
 from bayesmodels.models.multi_output.noise import UnknownNoise
-from bayesmodels.numerics.system_algebra import Array
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.system_moments import Reduced
 from bayesmodels.numerics.system_prior import log_invariant_prior
 from bayesmodels.numerics.system_subsets import KNOWN, fit_subsets

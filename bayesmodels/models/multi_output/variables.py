@@ -12,8 +12,9 @@ from pytensor.tensor.random.op import RandomVariable
 from bayesmodels.models.distributions import ImproperRV
 from bayesmodels.models.transforms import Reparametrised, Tensor
 from bayesmodels.numerics import system_likelihood
+from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.least_squares import invert_triangular
-from bayesmodels.numerics.system_algebra import DEGREES, Array
+from bayesmodels.numerics.system_algebra import DEGREES
 from bayesmodels.numerics.system_prior import draw_covariances, log_prior_constant
 from bayesmodels.sampling.ops import KernelOp
 from bayesmodels.sampling.structure import setting

@@ -1,6 +1,5 @@
 """The factory for two-way tables, and the simulation of planned ones."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from bayesmodels.errors import DataWarning, InputError
+from bayesmodels.errors import InputError, warn
 from bayesmodels.inputs.options import choice
 from bayesmodels.inputs.tables import two_way_counts
 from bayesmodels.models.factory import build
@@ -85,5 +84,5 @@ def contingency(table: Any, *, sampling: str = "joint", prior: Any = None) -> pm
         ]
         counts = counts.set_axis(labels, axis=name)
     if note := empty_levels(counts.stack()):
-        warnings.warn(note, DataWarning, stacklevel=3)
+        warn(note)
     return build(Contingency(counts, plan, concentrations(prior, counts.shape), repr(prior), note))
