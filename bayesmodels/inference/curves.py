@@ -15,6 +15,7 @@ from bayesmodels.inference.family_analysis import FamilyAnalysis
 from bayesmodels.inference.fitting import Fitted
 from bayesmodels.inference.hypotheses import Comparison, bayes_factor
 from bayesmodels.inputs.hypotheses import is_independence
+from bayesmodels.inputs.options import no_outcomes
 from bayesmodels.models.abilities import Accumulates, Arrives, Widens
 from bayesmodels.models.family import ExactFamily, Family
 from bayesmodels.models.recipes import Recipe
@@ -79,9 +80,8 @@ def sequential(
     family, recipe = fitted.family, fitted.recipe
     if isinstance(family, Arrives):
         total, make = family.arrival(outcomes)
-    elif outcomes is not None:
-        raise InputError("outcomes= is for counts. This model takes its rows in their own order.")
     elif recipe and (total := replay.row_count(recipe)):
+        no_outcomes(outcomes)
         make = partial(_first_rows, recipe)
     else:
         raise InputError("The data of this model have no order of arrival to follow.")

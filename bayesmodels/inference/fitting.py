@@ -1,7 +1,7 @@
 """Chooses how to fit a model, and runs that method."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymc as pm
@@ -12,7 +12,9 @@ from bayesmodels.inference.analysis import Analysis, ExactAnalysis
 from bayesmodels.inference.evidence import Evidence
 from bayesmodels.inference.family_analysis import FamilyAnalysis
 from bayesmodels.inference.handwritten_analysis import HandwrittenAnalysis
+from bayesmodels.inference.hypotheses import Comparison, bayes_factor
 from bayesmodels.inference.integrals import Integral
+from bayesmodels.inference.sampled import SampledPosterior
 from bayesmodels.inference.sampled_analysis import (
     SampledAnalysis,
     given_chains,
@@ -22,11 +24,12 @@ from bayesmodels.models import handwritten
 from bayesmodels.models.abilities import Sampled
 from bayesmodels.models.factory import family_of
 from bayesmodels.models.family import ExactFamily, Family
-from bayesmodels.models.posterior import ExactPosterior, Posterior
+from bayesmodels.models.posterior import Draws, ExactPosterior, Posterior
 from bayesmodels.models.recipes import Recipe
 from bayesmodels.sampling.chains import Settings
 
 METHODS = ("auto", "exact", "metropolis", "gibbs", "reversible-jump", "nuts")
+_WORKING_VALUES = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,22 @@ class Fitted:
             return Outcome(self.sampler.method, self.settings, *self.sampler.known())
         return Outcome("auto", self.settings)
 
+    def working_draws(self) -> Draws:
+        """Return the draws for plots, checks and forecasts. A large exact posterior makes fewer."""
+        posterior, settings = self.posterior, self.settings
+        if isinstance(posterior, SampledPosterior):
+            return posterior.draws
+        assert isinstance(posterior, ExactPosterior)
+        most = max(_WORKING_VALUES // len(posterior.parameters), 100)
+        return posterior.draw(settings.rng(), min(settings.draws * settings.chains, most))
+
+    def compare(self, hypothesis: str, against: str | None = None) -> Comparison:
+        """Find a Bayes factor, with what the family can say of its meaning."""
+        found = bayes_factor(self.analysis, hypothesis, against)
+        if not self.family or self.analysis.named(hypothesis):
+            return found
+        return replace(found, meaning=self.family.meaning(self.analysis.region(hypothesis)))
+
 
 def _sampled_analysis(
     model: pm.Model, method: str, settings: Settings, copy: bool = True
@@ -99,6 +118,7 @@ def fit_model(
     analysis = _sampled_analysis(model, method, settings)
     if known and known.sampled:
         analysis.adopt(known.sampled, known.evidence, known.integral)
+    settings.require_room(len(family.parameters) if family else handwritten.size(model))
     posterior, sampled = analysis.posterior, analysis.sampled
     if posterior.problems:
         message = f"The sampler failed its checks: {'; '.join(posterior.problems)}."
@@ -132,6 +152,7 @@ def exact_fit(
     """Wrap an exact posterior. Its independent draws are made only when they are asked for."""
 
     def make_tree() -> DataTree:
+        settings.require_room(len(posterior.parameters))
         draws = posterior.draw(settings.rng(), settings.draws * settings.chains)
         return build_tree(model, draws, settings.chains, family.observed)
 

@@ -121,6 +121,7 @@ def sample_average(
     settings: Settings,
 ) -> Sampled:
     """Give each model its share of the draws, with zeros for the parameters that it lacks."""
+    settings.require_room(len(full.parameters))
     rng, total, parameters = settings.rng(9), settings.draws * settings.chains, full.parameters
     counts = np.diff(np.floor(rng.random() + total * np.cumsum(probabilities)), prepend=0).astype(
         int

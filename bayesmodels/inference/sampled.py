@@ -10,6 +10,7 @@ import pandas as pd
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.models.abilities import PredictsFromDraws
+from bayesmodels.models.counting import summarise_draws
 from bayesmodels.models.family import Family
 from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws, Posterior
 from bayesmodels.numerics.logspace import Estimate
@@ -39,9 +40,7 @@ class SampledPosterior(Posterior):
 
     def summary(self, levels: np.ndarray) -> pd.DataFrame:
         columns = np.ascontiguousarray(self._matrix.T)
-        ends = np.quantile(columns, levels, axis=1, method="inverted_cdf")
-        values = columns.mean(axis=1), columns.std(axis=1, ddof=1), *ends
-        table = dict(zip(SUMMARY_COLUMNS, values, strict=True))
+        table = dict(zip(SUMMARY_COLUMNS, summarise_draws(columns, levels).T, strict=True))
         table |= full_diagnostics(columns.reshape(len(columns), self.chains, -1))
         return pd.DataFrame(table, index=self.parameters.labels)
 

@@ -107,10 +107,15 @@ class Selected:
             return float(self.exploration.errors.max())
         top = self.walk.top
         log_prior = self.space.log_prior[np.bitwise_count(top.masks)]
-        errors = np.exp(top.log_scores + log_prior - self.walk.log_total) * top.errors
+        shares = np.exp(top.log_scores + log_prior - self.walk.log_total)
+        # An error in one model's score moves an event's probability by share × (in it − P).
+        events = np.hstack([self.space.states_of(top.masks), np.eye(len(shares), 10)])
+        slopes = np.abs(events - shares @ events).T * shares
+        errors = slopes * np.where(slopes > 0, top.errors, 0)
         sampled = self.submodels.sampled if isinstance(self.submodels, Refined) else top.masks
         is_sampled = np.isin(top.masks, sampled)
-        return float(np.hypot(np.linalg.norm(errors[is_sampled]), errors[~is_sampled].sum()))
+        apart, together = errors[:, is_sampled], errors[:, ~is_sampled]
+        return float(np.hypot(np.linalg.norm(apart, axis=1), together.sum(axis=1)).max())
 
     def submodel(self, mask: int) -> pm.Model:
         """Build one of the models."""
@@ -239,7 +244,12 @@ class Average(Analysis):
         error = float(np.hypot(np.max(walk.top.errors), found.total_error if found else 0))
         log = walk.log_total - walk.log_prior_total
         return Evidence(
-            log, error, "MCMC" if found else "enumeration", family.observations, family.improper
+            log,
+            error,
+            "MCMC" if found else "enumeration",
+            family.observations,
+            family.improper,
+            self.selected.problems,
         )
 
     def restrict(self, equalities: Region) -> Analysis:

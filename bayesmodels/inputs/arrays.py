@@ -100,3 +100,27 @@ def complete_rows(columns: Mapping[str, pd.Series], missing: str) -> np.ndarray:
     if not complete.any():
         raise InputError(f"There are no complete observations of {' and '.join(columns)}.")
     return complete
+
+
+def probabilities(values: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Return an array of a given shape whose last axis holds probabilities that sum to 1."""
+    array = finite(values, name, shape)
+    totals = array.sum(axis=-1, keepdims=True)
+    if (array < 0).any() or np.abs(totals - 1).max() > 1e-6:
+        where = " in each row" if array.ndim > 1 else ""
+        raise InputError(
+            f"{name} must hold probabilities, none negative, that sum to 1{where}. "
+            f"The sums are {listing(totals.ravel().round(6))}."
+        )
+    return array / totals
+
+
+def finite(values: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Return a new array of finite numbers that has a given shape."""
+    try:
+        array = np.array(values, dtype=float, order="C")
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an array of numbers of the shape {shape}.") from None
+    if array.shape != shape or not np.isfinite(array).all():
+        raise InputError(f"{name} must hold finite numbers in the shape {shape}.")
+    return array

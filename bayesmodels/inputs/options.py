@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -28,11 +28,29 @@ def number(value: Any, name: str, *, above: float = -math.inf) -> float:
     return float(value)
 
 
-def whole_number(value: Any, name: str, *, least: int = 1) -> int:
-    """Return an integer of at least ``least``."""
-    if not isinstance(value, Real) or not math.isfinite(value) or value % 1 or value < least:
+def whole_number(value: Any, name: str, *, least: int = 1, most: float = math.inf) -> int:
+    """Return an integer from ``least`` to ``most``."""
+    is_whole = isinstance(value, Real) and value not in (math.inf, -math.inf) and value % 1 == 0
+    if not is_whole or value < least:
         raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return int(value)  # type: ignore[call-overload]
+    if value > most:
+        raise InputError(f"{name} can be at most {most:,}, not {value:,}.")
+    return int(value)
+
+
+def no_options(verb: str, options: Collection[str], *known: str) -> None:
+    """Refuse the options that are left over once a family has taken those that it knows."""
+    if options:
+        raise InputError(
+            f"{verb} has no option {next(iter(options))!r} for this model. "
+            f"It takes {', '.join(('prob', *known))}."
+        )
+
+
+def no_outcomes(outcomes: Any) -> None:
+    """Refuse an order of arrival for data that have their own."""
+    if outcomes is not None:
+        raise InputError("outcomes= is for counts. This model takes its data in their own order.")
 
 
 def interval_ends(prob: Any) -> np.ndarray:

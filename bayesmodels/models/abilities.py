@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from bayesmodels.inputs.terms import Term
 from bayesmodels.models.family import Family
 from bayesmodels.models.posterior import Draws, Posterior
 from bayesmodels.numerics.logspace import Estimate
+from bayesmodels.priors import BetaBinomial
 from bayesmodels.sampling.chains import Settings
 from bayesmodels.sampling.tails import JointDensity
 from bayesmodels.search.enumeration import Scored
@@ -277,23 +278,23 @@ class Search:
     seed: int
 
 
-@runtime_checkable
-class Searchable(Protocol):
+class Searchable(Family):
     """A family whose terms can be selected. Orders and states are terms that nest."""
 
+    model_prior: ClassVar[ModelPrior] = BetaBinomial()
+    """The default prior over the submodels."""
+
+    search_methods: ClassVar[Sequence[str]] = ()
+    """The methods of ``select`` that the family runs itself, such as reversible jump."""
+
     @property
+    @abstractmethod
     def terms(self) -> Sequence[Term]: ...
 
     @property
     def required_terms(self) -> Sequence[str]:
         """The terms that every submodel must have."""
+        return ()
 
-    @property
-    def model_prior(self) -> ModelPrior:
-        """The default prior over the submodels."""
-
-    @property
-    def search_methods(self) -> Sequence[str]:
-        """The methods of ``select`` that the family runs itself, such as reversible jump."""
-
+    @abstractmethod
     def submodels(self, search: Search) -> Submodels: ...

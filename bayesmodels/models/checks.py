@@ -21,6 +21,15 @@ def predictive_p(observed: np.ndarray, replicated: np.ndarray) -> float:
     return float(min(2 * (extreme + 1) / (len(replicated) + 1), 1.0))
 
 
+def predictive_check(name: str, seen: ArrayLike, replicated: np.ndarray, advice: str) -> Check:
+    """Report `predictive_p` as the value of a check."""
+    p = predictive_p(np.asarray(seen), replicated)
+    verdict = (
+        "replicated data are like these" if p >= LEVEL else f"replicated data differ: {advice}"
+    )
+    return Check(f"{name} (predictive p-value)", p, verdict, p >= LEVEL)
+
+
 def prior_pull(estimate: ArrayLike, error: ArrayLike, posterior_mean: ArrayLike) -> Check:
     """Measure how far the prior moves the estimates, in their standard errors."""
     pull = float(np.max(np.divide(np.abs(np.subtract(posterior_mean, estimate)), error)))

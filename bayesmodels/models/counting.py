@@ -43,5 +43,8 @@ def summarise_draws(
     means, ordered = values if means is None else means, np.array(values, order="C")
     ordered.sort()
     ends = ordered[..., np.maximum(np.ceil(levels * ordered.shape[-1] - 1e-9).astype(int) - 1, 0)]
-    moments = np.stack([means.mean(axis=-1), np.sqrt(means.var(axis=-1) + noise)], axis=-1)
+    moments = np.stack(
+        [means.mean(axis=-1), np.sqrt(means.var(axis=-1, ddof=means.shape[-1] > 1) + noise)],
+        axis=-1,
+    )
     return np.concatenate([moments, ends], axis=-1)

@@ -10,6 +10,7 @@ from scipy import special
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.regions import Interval, Region
 from bayesmodels.models.abilities import Test
+from bayesmodels.numerics.least_squares import invert_triangular
 
 
 def estimate_table(
@@ -61,10 +62,22 @@ def t_test(null: Interval, estimate: float, se: float, df: float, name: str = "t
     return Test(name if df < np.inf else "z test", p_value, float(t), (df,) if df < np.inf else ())
 
 
-def no_options(options: dict[str, object], *known: str) -> None:
-    """Refuse the options that a family's classical analysis does not take."""
-    if options:
-        raise InputError(
-            f"classical has no option {next(iter(options))!r} for this model. "
-            f"It takes {', '.join(('prob', *known))}."
-        )
+def wald_test(null: Region, estimate: np.ndarray, spread: np.ndarray, df: float = np.inf) -> Test:
+    """Test linear constraints on an estimate whose covariance is spread · spread′.
+
+    With finite degrees of freedom these are the t and F tests of least squares.
+    """
+    if len(null) == 1 or len(null.inequalities):
+        row, interval = single_null(null)
+        return t_test(interval, row @ estimate, float(np.linalg.norm(row @ spread)), df)
+    # Solving first leaves one equation for each parameter that the null really determines.
+    offset, basis, free = null.solve()
+    rows = np.eye(len(estimate))
+    rows[:, free] -= basis
+    rows, offset = np.delete(rows, free, axis=0), np.delete(offset, free)
+    root, count = np.linalg.qr((rows @ spread).T, mode="r"), len(rows)
+    squares = float(np.sum(((rows @ estimate - offset) @ invert_triangular(root)) ** 2))
+    if df == np.inf:
+        return Test("Wald test", float(special.chdtrc(count, squares)), squares, (count,))
+    f = squares / count
+    return Test("F test", float(special.fdtrc(count, df, f)), f, (count, df))

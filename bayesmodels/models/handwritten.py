@@ -1,5 +1,6 @@
 """What can be read off any PyMC model: its observations, its improper priors, its submodels."""
 
+import math
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -46,6 +47,12 @@ def _copy(model: pm.Model) -> pm.Model:
     bare = object.__new__(type(model))
     vars(bare).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.rvs_to_initial_values))
     return clone_model(bare)
+
+
+def size(model: pm.Model) -> int:
+    """Count the numbers in one draw, as far as their shapes are known without evaluating them."""
+    variables = *model.free_RVs, *model.deterministics
+    return sum(math.prod(filter(None, variable.type.shape)) for variable in variables)
 
 
 def observed_values(model: pm.Model) -> dict[str, np.ndarray]:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesmodels import priors
 from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.inputs.formulas import Design
 from bayesmodels.inputs.frames import conform_column
@@ -17,25 +16,23 @@ from bayesmodels.inputs.options import listing
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.terms import Term
 from bayesmodels.models import coefficients, linear_plots
-from bayesmodels.models.coefficients import by_column
-from bayesmodels.models.family import Family
+from bayesmodels.models.abilities import Searchable
+from bayesmodels.models.coefficient_priors import CoefficientPrior
 from bayesmodels.models.posterior import Draws
 from bayesmodels.models.provenance import Improper
 from bayesmodels.numerics.g_mixtures import FixedG, HarmonicG, HyperGDensity, InverseGammaG, Mixing
-from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
+from bayesmodels.numerics.least_squares import LeastSquares
 from bayesmodels.numerics.linear_updates import NormalPrior, ZellnerPrior
-from bayesmodels.search.space import ModelPrior, TermSpace
+from bayesmodels.search.space import TermSpace
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _BATCH_VALUES = 2**18
 
-type CoefficientPrior = ZellnerPrior | NormalPrior
-
 
 @dataclass(frozen=True, eq=False)
-class LinearFamily(Family):
+class LinearFamily(Searchable):
     """Some terms of a design, the factor of their columns that a g-prior uses, and the prior."""
 
     design: Design
@@ -54,18 +51,6 @@ class LinearFamily(Family):
     @property
     def terms(self) -> Sequence[Term]:
         return self._layout[1]
-
-    @property
-    def required_terms(self) -> Sequence[str]:
-        return ()
-
-    @property
-    def model_prior(self) -> ModelPrior:
-        return priors.BetaBinomial()
-
-    @property
-    def search_methods(self) -> Sequence[str]:
-        return ()
 
     @cached_property
     def columns(self) -> list[str]:
@@ -169,10 +154,7 @@ class LinearFamily(Family):
         self, space: TermSpace, masks: np.ndarray, values_per_column: int
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Group submodels by their number of columns; yield their places and those columns."""
-        owner = np.full(len(self.columns), len(space.free))
-        for j, term in enumerate(space.free):
-            owner[list(term.columns)] = j
-        present = np.column_stack([space.states_of(masks), np.ones(len(masks), bool)])[:, owner]
+        present = space.columns_of(masks, len(self.columns))
         sizes = present.sum(axis=1)
         for size in np.unique(sizes):
             places = np.flatnonzero(sizes == size)
@@ -199,56 +181,3 @@ class LinearFamily(Family):
             self.prior.mixing, HarmonicG
         )
         return is_harmonic and self.squares.size > 0
-
-
-def interpret(
-    prior: Any, columns: Sequence[str], flat: int, rows: float
-) -> tuple[CoefficientPrior, str] | None:
-    """Return a prior's numbers and a description that shows its defaults; None for another kind.
-
-    A g-prior leaves the first ``flat`` columns flat, unless it is of the kind that covers all.
-    """
-    zero, rest = np.zeros(len(columns)), "; flat intercept" if flat else ""
-    match prior:
-        case priors.GPrior(g, mean, intercept):
-            if intercept == "shrunk":
-                flat, rest = 0, ""
-            mean = by_column(mean or 0.0, columns, "GPrior's mean", skip=flat, default=0.0)
-            label = f"{prior!r}, with g = n = {rows:.0f}" if g is None else repr(prior)
-            return ZellnerPrior(mean, flat, FixedG(g or rows)), label + rest
-        case priors.ZellnerSiow(scale):
-            mixing = InverseGammaG(rows * scale**2 / 2)
-            return ZellnerPrior(zero, flat, mixing), f"{prior!r}, with n = {rows:.0f}{rest}"
-        case priors.HyperG(a):
-            return ZellnerPrior(zero, flat, HyperGDensity(a)), f"{prior!r}{rest}"
-        case priors.InverseG():
-            return ZellnerPrior(zero, 0, HarmonicG()), repr(prior)
-        case priors.Flat() | priors.Jeffreys():
-            return ZellnerPrior(zero, len(columns), FixedG(1.0)), repr(prior)
-        case priors.Normal(mean, sd):
-            spread = np.diag(by_column(sd, columns, "Normal's sd"))
-            return NormalPrior(
-                by_column(mean, columns, "Normal's mean", default=0.0), spread
-            ), repr(prior)
-        case priors.NormalInverseGamma(mean, precision, shape, rate):
-            mean = by_column(mean, columns, "NormalInverseGamma's mean", default=0.0)
-            return NormalPrior(mean, _spread(precision, columns), shape, rate), repr(prior)
-    return None
-
-
-def _spread(precision: Any, columns: Sequence[str]) -> np.ndarray:
-    if isinstance(precision, priors.ByName) or np.ndim(precision) < 2:
-        return np.diag(by_column(precision, columns, "NormalInverseGamma's precision") ** -0.5)
-    if len(precision) != len(columns):
-        raise InputError(
-            f"The precision matrix has {len(precision)} rows, but the model has {len(columns)} "
-            "coefficients, counting the intercept."
-        )
-    return invert_triangular(np.linalg.cholesky(precision, upper=True))
-
-
-def precision_root(prior: CoefficientPrior, squares: LeastSquares) -> np.ndarray:
-    """Return the triangular root of a prior's precision, before any g or σ²; flat rows are 0."""
-    if isinstance(prior, NormalPrior):
-        return np.linalg.inv(prior.spread)
-    return squares.root * (np.arange(squares.size) >= prior.flat)[:, None]

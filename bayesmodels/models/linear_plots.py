@@ -66,7 +66,7 @@ def curve(
     axes.set(xlabel=plain(x, 70), ylabel=plain(rate_label))
     if table.shape[1] > 1:
         axes.set_title("Other predictors at their typical values", fontsize="medium")
-    axes.legend(frameon=False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 

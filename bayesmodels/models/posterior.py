@@ -11,6 +11,7 @@ from bayesmodels.errors import InputError
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.models.counting import share_of_draws
+from bayesmodels.numerics.arrays import thinned
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.marginals import Marginal
 
@@ -61,6 +62,11 @@ class ExactPosterior(Posterior):
         if len(region.involved) == 1:
             return Estimate(self.marginal(region.involved[0]).log_mass(*region.intervals))
         return share_of_draws(region, self.parameters, partial(self.draw, np.random.default_rng(0)))
+
+
+def thinned_draws(draws: Draws, most: int) -> Draws:
+    """Keep at most so many draws of each variable."""
+    return {name: thinned(values, most) for name, values in draws.items()}
 
 
 def summary_row(marginal: Marginal, levels: np.ndarray) -> np.ndarray:

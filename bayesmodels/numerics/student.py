@@ -63,7 +63,8 @@ def student_quantile(
             break
         at, spread = x[pending], np.maximum(scale[pending], 1e-100 * width[pending, None])
         z = (at[:, None] - loc[pending]) / spread
-        excess = special.stdtr(df, z) @ weights - level
+        below = special.ndtr(z) if np.all(np.isinf(df)) else special.stdtr(df, z)
+        excess = below @ weights - level
         slope = np.maximum(np.exp(student_log_pdf(z, df)) / spread @ weights, 1e-300)
         low = lower[pending] = np.where(excess < 0, at, lower[pending])
         high = upper[pending] = np.where(excess < 0, upper[pending], at)
@@ -73,6 +74,15 @@ def student_quantile(
         solved = inside & (np.abs(excess) < 1e-6 * level)
         pending = pending[~solved & (high - low > 1e-13 * width[pending])]
     return x
+
+
+def normal_mixture_summary(
+    weights: np.ndarray, loc: np.ndarray, scale: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    """Return the mean, the sd and the quantiles of each row's mixture of normals."""
+    mean, variance = student_moments(weights, loc, scale, np.inf)
+    ends = (student_quantile(weights, loc, scale, np.inf, level) for level in levels)
+    return np.column_stack([mean, np.sqrt(variance), *ends])
 
 
 @dataclass(frozen=True, eq=False)

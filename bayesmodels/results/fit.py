@@ -1,7 +1,6 @@
 """The fitted model as a result."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial, update_wrapper
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +13,12 @@ from bayesmodels.errors import InputError
 from bayesmodels.inference import curves, hypotheses
 from bayesmodels.inference.evidence import Evidence
 from bayesmodels.inference.fitting import Fitted
-from bayesmodels.inference.sampled import SampledPosterior
 from bayesmodels.inference.stored import without_model
-from bayesmodels.inference.trees import add_predictive_groups, draws_in
+from bayesmodels.inference.trees import add_predictive_groups
 from bayesmodels.inputs.options import choice, interval_ends, number, whole_number
-from bayesmodels.models.abilities import Check, Checks, Forecasts, Plots, Searchable
+from bayesmodels.models.abilities import Forecasts
 from bayesmodels.models.posterior import Draws
-from bayesmodels.results import plots
+from bayesmodels.results import plots, tables
 from bayesmodels.results.bayes_factor import BayesFactor
 from bayesmodels.results.curves import Curve
 from bayesmodels.results.display import Block, Displayed
@@ -201,11 +199,7 @@ class Fit(Displayed):
         >>> round(bm.fit(bm.proportion(8, 10)).bayes_factor("p > 0.6").value, 4)
         11.1139
         """
-        analysis, family = self._fitted.analysis, self._fitted.family
-        comparison = hypotheses.bayes_factor(analysis, hypothesis, against)
-        if family and not analysis.named(hypothesis):
-            comparison = replace(comparison, meaning=family.meaning(analysis.region(hypothesis)))
-        return BayesFactor(comparison)
+        return BayesFactor(self._fitted.compare(hypothesis, against))
 
     def interactions(self) -> pd.DataFrame:
         """Test each interaction, together with any higher ones that contain it.
@@ -223,19 +217,7 @@ class Fit(Displayed):
         >>> (fit.interactions().log_bf > 0).to_dict()
         {'hair:eye': True, 'hair:sex': False, 'eye:sex': False}
         """
-        family, labels = self._fitted.family, self._fitted.posterior.parameters.labels
-        if not isinstance(family, Searchable):
-            raise InputError("Only an unchanged model with a formula has interactions.")
-        rows = {}
-        for term in family.terms:
-            if len(term.factors) > 1 and term.name not in family.required_terms:
-                columns = (
-                    j for t in family.terms if t == term or t.contains(term) for j in t.columns
-                )
-                factor = self.bayes_factor(", ".join(f"{labels[j]} = 0" for j in columns))
-                rows[term.name] = -factor.log, factor.error, factor.meaning
-        table = pd.DataFrame(list(rows.values()), list(rows), ["log_bf", "error", "without"])
-        return table.rename_axis("term")
+        return tables.interactions(self._fitted)
 
     def predict(
         self, new_data: Any = None, prob: float = 0.95, kind: str = "observation"
@@ -311,7 +293,7 @@ class Fit(Displayed):
         """
         given = [2 ** (k / 2) for k in range(-6, 7)] if widths is None else widths
         factors = [number(width, "Each width", above=0) for width in given]
-        headline = self.bayes_factor(hypothesis, against)._comparison
+        headline = self._fitted.compare(hypothesis, against)
         table = curves.sensitivity(self._fitted, headline, (hypothesis, against), factors)
         return Curve(table, headline.hypothesis, headline.against)
 
@@ -343,7 +325,7 @@ class Fit(Displayed):
         [1.0, 0.75, 0.5]
         """
         steps = None if steps is None else whole_number(steps, "steps")
-        headline = self.bayes_factor(hypothesis, against)._comparison
+        headline = self._fitted.compare(hypothesis, against)
         table = curves.sequential(self._fitted, headline, (hypothesis, against), steps, outcomes)
         return Curve(table, headline.hypothesis, headline.against)
 
@@ -361,21 +343,7 @@ class Fit(Displayed):
         >>> bm.fit(bm.proportion(26, 100, prior=bm.Beta(900, 100)), seed=1).check().verdict.tolist()
         ['the prior pulls against the data']
         """
-        family, rng = self._fitted.family, self._fitted.settings.rng(16)
-        checks: list[Check] = family.checks(self._draws, rng) if isinstance(family, Checks) else []
-        if isinstance(self._fitted.posterior, SampledPosterior):
-            verdict = "; ".join(self.problems) or "the sampler passed its checks"
-            checks = [
-                *checks,
-                Check(
-                    "least effective sample size",
-                    self.summary()["ess_bulk"].min(),
-                    verdict,
-                    not self.problems,
-                ),
-            ]
-        table = pd.DataFrame(checks).set_index("name").rename_axis("check")
-        return table.astype({"value": float, "passed": "boolean"})
+        return tables.checks(self._fitted, self._draws)
 
     def plot(self, kind: str | None = None, **options: Any) -> "Figure":
         """Draw the fit, and return the Matplotlib figure for restyling.
@@ -395,27 +363,7 @@ class Fit(Displayed):
         >>> figure.axes[0].get_xlabel()
         'p'
         """
-        fitted, family = self._fitted, self._fitted.family
-        general: dict[str, Callable[..., Figure]] = {
-            "posterior": partial(plots.prior_and_posterior, fitted),
-            "forest": partial(plots.forest, fitted),
-            "trace": lambda **more: plots.chains("trace", fitted, self._draws, **more),
-            "rank": lambda **more: plots.chains("rank", fitted, self._draws, **more),
-        }
-        own = family.plot_kinds if isinstance(family, Plots) else ()
-        usual = (
-            "posterior"
-            if len(fitted.posterior.parameters) <= 6 or "hypothesis" in options
-            else "forest"
-        )
-        kind = choice(
-            [*own, usual][0] if kind is None else kind,
-            "kind",
-            list(dict.fromkeys([*own, *general])),
-        )
-        if kind in general or not isinstance(family, Plots):
-            return general[kind](**options)
-        return family.plot(kind, self._draws, fitted.settings.rng(17), **options)
+        return plots.plot(self._fitted, lambda: self._draws, kind, options)
 
     def report(
         self, hypothesis: str | None = None, against: str | None = None, prob: float = 0.95
@@ -457,8 +405,7 @@ class Fit(Displayed):
 
     @cached_property
     def _draws(self) -> Draws:
-        posterior = self._fitted.posterior
-        return posterior.draws if isinstance(posterior, SampledPosterior) else draws_in(self.idata)
+        return self._fitted.working_draws()
 
     def _family_methods(self) -> list[str]:
         kind = type(self._fitted.family)

@@ -1,26 +1,55 @@
-"""The plots that serve any fit, and those of a selection."""
+"""The plots that serve any fit."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from bayesmodels.errors import InputError
 from bayesmodels.inference.fitting import Fitted
 from bayesmodels.inference.sampled import SampledPosterior
-from bayesmodels.inputs.options import interval_ends
+from bayesmodels.inputs.options import choice, interval_ends
 from bayesmodels.inputs.regions import Interval
-from bayesmodels.models.figures import COLOURS, GREY, new_figure, plain, shown_once
+from bayesmodels.models.abilities import Plots
+from bayesmodels.models.figures import (
+    COLOURS,
+    GREY,
+    MOST_ROWS,
+    new_figure,
+    plain,
+    rows_figure,
+    shown_once,
+)
 from bayesmodels.models.posterior import Draws
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_PANELS, _MOST_ROWS, _MOST_MODELS = 12, 60, 40
+_MOST_PANELS = 12
+
+
+def plot(
+    fitted: Fitted, draws: Callable[[], Draws], kind: str | None, options: dict[str, Any]
+) -> "Figure":
+    """Draw one of the plots here, or one of the family's own. Only some need the draws."""
+    family, general = fitted.family, ("posterior", "forest", "trace", "rank")
+    own = family.plot_kinds if isinstance(family, Plots) else ()
+    if kind is None and "hypothesis" in options:
+        kind = "posterior"
+    usual = [*own, "posterior" if len(fitted.posterior.parameters) <= 6 else "forest"][0]
+    match choice(usual if kind is None else kind, "kind", list(dict.fromkeys([*own, *general]))):
+        case "posterior":
+            return prior_and_posterior(fitted, **options)
+        case "forest":
+            return forest(fitted, **options)
+        case "trace" | "rank" as chosen:
+            return chains(chosen, fitted, draws(), **options)
+        case chosen:
+            assert isinstance(family, Plots)
+            return family.plot(chosen, draws(), fitted.settings.rng(17), **options)
 
 
 def _positions(fitted: Fitted, names: str | Sequence[str] | None) -> list[int]:
@@ -114,8 +143,8 @@ def forest(
     levels = np.array([0.5, 0.25, 0.75, *interval_ends(prob)])
     table = np.array([posterior.marginal(j).quantile(levels) for j in positions])
     strength = np.abs(table[:, 0]) / (table[:, 4] - table[:, 3] + 1e-300)
-    shown = np.sort(np.argsort(-strength, kind="stable")[:_MOST_ROWS])
-    figure, axes = _rows_figure(
+    shown = np.sort(np.argsort(-strength, kind="stable")[:MOST_ROWS])
+    figure, axes = rows_figure(
         [parameters.labels[positions[i]] for i in shown], len(positions), "parameter"
     )
     places, (median, *ends) = np.arange(len(shown)), table[shown].T
@@ -126,18 +155,6 @@ def forest(
         axes.axvline(0, color=GREY, linestyle="--", linewidth=1, zorder=0)
     axes.set_xlabel(f"median, with 50% and {100 * prob:g}% credible intervals")
     return figure
-
-
-def _rows_figure(labels: Sequence[str], total: int, what: str) -> Any:
-    wrapped = [plain(label, 44) for label in labels]
-    figure, axes = new_figure(
-        size=(7.5, 1.2 + (0.34 if any("\n" in w for w in wrapped) else 0.22) * len(labels))
-    )
-    axes.set_yticks(range(len(labels)), wrapped, fontsize="small")
-    axes.set(ylim=(len(labels) - 0.4, -0.6), ylabel=what)
-    if total > len(labels):
-        axes.set_title(f"The {len(labels)} clearest of {total}", fontsize="medium")
-    return figure, axes
 
 
 def chains(
@@ -157,71 +174,9 @@ def chains(
         "figsize": (max(3.4 * columns, 6), 2.4 * -(-len(chosen) // columns)),
         "layout": "constrained",
     }
-    plot = arviz_plots.plot_trace if kind == "trace" else arviz_plots.plot_rank
+    draw = arviz_plots.plot_trace if kind == "trace" else arviz_plots.plot_rank
     options = {"backend": "matplotlib", "color": list(COLOURS), "col_wrap": columns}
     # ArviZ calls a deprecated xarray method, which no user can do anything about.
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        drawn = plot(from_dict({"posterior": chosen}), figure_kwargs=size, **options)
+        drawn = draw(from_dict({"posterior": chosen}), figure_kwargs=size, **options)
     return shown_once(drawn.viz["figure"].item())
-
-
-def inclusion(table: pd.DataFrame) -> "Figure":
-    """Draw each term's posterior inclusion probability, with its prior marked."""
-    shown = table.iloc[np.sort(np.argsort(-table.posterior.to_numpy(), kind="stable")[:_MOST_ROWS])]
-    figure, axes = _rows_figure(shown.index, len(table), "term")
-    axes.barh(range(len(shown)), shown.posterior, color=COLOURS[0], label="posterior")
-    axes.plot(
-        shown.prior,
-        range(len(shown)),
-        "|",
-        color=COLOURS[4],
-        markersize=11,
-        markeredgewidth=2.5,
-        label="prior",
-    )
-    axes.set(xlabel="inclusion probability", xlim=(0, 1))
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
-    return figure
-
-
-def top_models(table: pd.DataFrame, present: np.ndarray, probabilities: np.ndarray) -> "Figure":
-    """Map the terms of the best models, each as wide as it is probable."""
-    shown = np.sort(np.argsort(-table.posterior.to_numpy(), kind="stable")[:_MOST_ROWS])
-    figure, axes = _rows_figure(table.index[shown], len(table), "term")
-    edges = np.append(0, np.cumsum(probabilities[:_MOST_MODELS]))
-    filled = np.ma.masked_equal(present[:_MOST_MODELS, shown].T * 1.0, 0)
-    axes.pcolormesh(
-        edges,
-        np.arange(len(shown) + 1) - 0.5,
-        filled,
-        cmap="Blues",
-        vmin=0,
-        vmax=1.3,
-        edgecolors="white",
-        linewidth=0.4,
-    )
-    axes.set_xlabel(f"cumulative probability of the best {len(edges) - 1} models")
-    return figure
-
-
-def orders(models: pd.DataFrame) -> "Figure":
-    """Draw the posterior over one or two numbers that index the models."""
-    names = [name for name in models.columns[4:] if models[name].nunique() > 1][:2]
-    if not names:
-        raise InputError(
-            "These models are sets of terms, not orders. Plot 'inclusion' or 'models'."
-        )
-    figure, axes = new_figure(size=(5.5, 4))
-    shares = models.groupby(names).probability.sum()
-    if len(names) == 1:
-        axes.bar(shares.index, shares)
-        axes.set(xlabel=names[0], ylabel="posterior probability", xticks=shares.index)
-        return figure
-    grid = shares.unstack(fill_value=0.0)
-    mesh = axes.pcolormesh(grid.columns, grid.index, grid, cmap="Blues", vmin=0, edgecolors="white")
-    for (first, second), share in shares[shares >= 0.005].items():
-        colour = "white" if share > 0.6 * shares.max() else "black"
-        axes.text(second, first, f"{share:.2f}", ha="center", va="center", color=colour)
-    axes.set(xlabel=names[1], ylabel=names[0], xticks=grid.columns, yticks=grid.index)
-    figure.colorbar(mesh, label="posterior probability")
-    return figure

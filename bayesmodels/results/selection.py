@@ -9,8 +9,8 @@ import pymc as pm
 
 from bayesmodels.inference.refinement import Refined
 from bayesmodels.inference.selection import Selected
-from bayesmodels.inputs.options import choice, whole_number
-from bayesmodels.results import plots
+from bayesmodels.inputs.options import choice
+from bayesmodels.results import selection_plots
 from bayesmodels.results.display import Block, Displayed
 from bayesmodels.results.fit import Fit
 from bayesmodels.results.reports import selection_report
@@ -108,8 +108,7 @@ class Selection(Displayed):
         >>> round(absent + float(selection.inclusion.posterior["Pop"]), 6)
         1.0
         """
-        sizes = whole_number(draws, "draws"), whole_number(chains, "chains")
-        return Fit(self._selected.average(Settings(*sizes, self._selected.seed)))
+        return Fit(self._selected.average(Settings.checked(draws, chains, self._selected.seed)))
 
     def plot(self, kind: str | None = None) -> "Figure":
         """Draw the result, and return the Matplotlib figure for restyling.
@@ -129,11 +128,13 @@ class Selection(Displayed):
         usual = "orders" if self.models.shape[1] > 4 and self.count > 1 else "inclusion"
         match choice(usual if kind is None else kind, "kind", ("inclusion", "models", "orders")):
             case "inclusion":
-                return plots.inclusion(self.inclusion)
+                return selection_plots.inclusion(self.inclusion)
             case "orders":
-                return plots.orders(self.models)
+                return selection_plots.orders(self.models)
         present = self._selected.space.members_of(self._selected.walk.top.masks)
-        return plots.top_models(self.inclusion, present, self.models.probability.to_numpy())
+        return selection_plots.top_models(
+            self.inclusion, present, self.models.probability.to_numpy()
+        )
 
     def report(self) -> str:
         """Write a paragraph of Markdown: the data, priors, best model, likely terms and seed.

@@ -54,30 +54,31 @@ def bridge(target: Target, draws: np.ndarray, rng: np.random.Generator, error: f
     return span(posterior, lambda count: log_ratios(rng.standard_normal((count, size))), error)
 
 
-def span(posterior: np.ndarray, propose: Callable[[int], np.ndarray], error: float) -> Bridge:
+def span(
+    posterior: np.ndarray, propose: Callable[[int], np.ndarray], error: float, most: float = np.inf
+) -> Bridge:
     """Bridge to any proposal, from the log of density over proposal at draws of each.
 
-    ``posterior`` has the shape (chains, draws). ``propose`` makes so many new draws.
+    ``posterior`` has the shape (chains, draws). ``propose`` makes so many new draws, and
+    is not asked for more once it has made ``most``.
     """
     if not np.isfinite(posterior).all():
         return Bridge(Estimate(0.0, np.inf), False)
     normal = propose(min(posterior.size, BLOCK))
     while True:
-        log, (from_posterior, from_normal) = solve_bridge(posterior, normal, 0.0)
+        log, (from_posterior, from_normal) = _solve(posterior, normal, 0.0)
         is_enough = from_posterior + from_normal <= error**2 or from_normal < from_posterior / 4
-        if is_enough or len(normal) >= _MOST_PROPOSALS:
+        if is_enough or len(normal) >= min(most, _MOST_PROPOSALS):
             break
         blocks = range(0, len(normal), BLOCK)
         normal = np.concatenate([normal, *(propose(BLOCK) for _ in blocks)])
     # Every bridge gives the same integral, but only if the draws are from this density.
-    (low, low_variance), (high, high_variance) = (
-        solve_bridge(posterior, normal, s) for s in (-2.0, 2.0)
-    )
+    (low, low_variance), (high, high_variance) = (_solve(posterior, normal, s) for s in (-2.0, 2.0))
     agree = abs(low - high) <= 5 * np.sqrt(sum(low_variance) + sum(high_variance)) + 1e-9
     return Bridge(Estimate(log, float(np.sqrt(from_posterior + from_normal))), bool(agree))
 
 
-def solve_bridge(
+def _solve(
     posterior: np.ndarray, normal: np.ndarray, shift: float
 ) -> tuple[float, tuple[float, float]]:
     """Return the log integral, and the variance that each sample adds to it.

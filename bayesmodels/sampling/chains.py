@@ -1,10 +1,12 @@
 """Whole runs of each sampler: started, checked, and lengthened if they fail."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from bayesmodels.errors import InputError
+from bayesmodels.inputs.options import Seed, seed_value, whole_number
 from bayesmodels.numerics.logspace import normalised
 from bayesmodels.sampling.diagnostics import convergence_problems
 from bayesmodels.sampling.importance import Student, Target, Weights
@@ -12,6 +14,7 @@ from bayesmodels.sampling.metropolis import Independence, RandomWalk, Walkers, r
 from bayesmodels.sampling.mode import Laplace
 
 LEAST_EFFICIENCY, HEAVIEST_TAIL = 0.1, 0.7
+_MOST_CHAINS, _MOST_VALUES = 1000, 250_000_000
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,20 @@ class Settings:
     draws: int = 1000
     chains: int = 4
     seed: int = 0
+
+    @classmethod
+    def checked(cls, draws: Any, chains: Any, seed: Seed) -> "Settings":
+        """Read a user's arguments."""
+        chains = whole_number(chains, "chains", most=_MOST_CHAINS)
+        return cls(whole_number(draws, "draws"), chains, seed_value(seed))
+
+    def require_room(self, parameters: int) -> None:
+        """Refuse to make more numbers than a laptop can hold a few copies of."""
+        if self.draws * self.chains * parameters > _MOST_VALUES:
+            raise InputError(
+                f"draws × chains × parameters can be at most {_MOST_VALUES:,}, not "
+                f"{self.draws:,} × {self.chains:,} × {parameters:,}. Ask for fewer draws."
+            )
 
     def rng(self, *purpose: int) -> np.random.Generator:
         """Return a stream of its own for each purpose."""

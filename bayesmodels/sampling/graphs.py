@@ -20,7 +20,6 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import explicit_graph_inputs, toposort
 from pytensor.tensor import TensorType, TensorVariable
 
-from bayesmodels.sampling.fusion import fused
 from bayesmodels.sampling.structure import Symbolic
 
 INTERPRETED = Mode(linker="py", optimizer=None)
@@ -120,6 +119,8 @@ class Graphs:
     @cached_property
     def fused(self) -> Variable | None:
         """The log density with its sum over the rows made one Op, if it has such a sum."""
+        from bayesmodels.sampling.fusion import fused  # Exact fits need no Numba.
+
         return fused(self._logp)
 
     @cached_property

@@ -109,6 +109,13 @@ class TermSpace:
         present = np.column_stack([self.states_of(masks), np.ones(len(masks), bool)])
         return present[:, [places.get(term, -1) for term in self.terms]]
 
+    def columns_of(self, masks: np.ndarray, count: int) -> np.ndarray:
+        """Mark each model's columns among so many. One that no free term has is always there."""
+        owner = np.full(count, len(self.free))
+        for j, term in enumerate(self.free):
+            owner[list(term.columns)] = j
+        return np.column_stack([self.states_of(masks), np.ones(len(masks), bool)]).take(owner, 1)
+
     def has_more_than(self, models: int) -> bool:
         """Tell whether the space holds more than so many models."""
         if 2 ** len(self.free) <= models or not self.needs.any():

@@ -10,7 +10,7 @@ from bayesmodels.errors import InputError
 from bayesmodels.inference.evidence import Evidence
 from bayesmodels.inference.fitting import METHODS, fit_model, model_evidence
 from bayesmodels.inputs.hypotheses import is_independence, parse_hypothesis
-from bayesmodels.inputs.options import Seed, choice, interval_ends, seed_value, whole_number
+from bayesmodels.inputs.options import Seed, choice, interval_ends, seed_value
 from bayesmodels.models.abilities import Decouples, Frequentist, KnowsIndependence
 from bayesmodels.models.factory import family_of
 from bayesmodels.results.classical import Classical
@@ -56,8 +56,7 @@ def fit(
     >>> bm.fit(bm.proportion(26, 100)).method
     'exact'
     """
-    sizes = whole_number(draws, "draws"), whole_number(chains, "chains")
-    settings = Settings(*sizes, seed_value(seed))
+    settings = Settings.checked(draws, chains, seed)
     with showing(progress):
         return Fit(fit_model(model, choice(method, "method", METHODS), settings))
 

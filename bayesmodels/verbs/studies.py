@@ -26,6 +26,8 @@ from bayesmodels.sampling.progress import showing
 from bayesmodels.storage import records
 from bayesmodels.storage.files import FilePath
 
+_MOST_STUDIES = 10**7
+
 
 def simulate(source: pm.Model | Fit, /, *, seed: Seed = None, **values: Any) -> Any:
     """Draw one replicate of the data, from the prior or from the posterior.
@@ -113,10 +115,18 @@ def design(
             "bm.contingency, and a mapping as truth."
         )
     counts = np.unique(
-        [whole_number(n, "Each size", least=2) for n in np.ravel(sizes).tolist() or [0]]
+        [
+            whole_number(n, "Each size", least=2, most=10**12)
+            for n in np.ravel(sizes).tolist() or [0]
+        ]
     )
     rng = np.random.default_rng(seed_value(seed))
-    study = Study(counts, truth, whole_number(simulations, "simulations"), rng)
+    study = Study(
+        counts,
+        truth,
+        whole_number(simulations, "simulations", most=_MOST_STUDIES // len(counts)),
+        rng,
+    )
     threshold = number(threshold, "threshold", above=1)
     table = expected_evidence(planner, (hypothesis, against), study, threshold, stopping, options)
     rule = "stop at the first" if stopping else "a fixed size; a verdict is a"
@@ -168,9 +178,7 @@ def fit_each(
         raise InputError(
             "fit_each takes a function of one group's data, then a mapping or a groupby."
         )
-    settings = Settings(
-        whole_number(draws, "draws"), whole_number(chains, "chains"), seed_value(seed)
-    )
+    settings = Settings.checked(draws, chains, seed)
     items, count = (
         (groups.items(), len(groups)) if isinstance(groups, Mapping) else (groups, groups.ngroups)
     )

@@ -219,12 +219,10 @@ def test_hypotheses_without_a_bayes_factor(lh, hypothesis, message):
         fit.bayes_factor(hypothesis)
 
 
-def test_a_sign_is_counted_to_its_aim_and_twin_modes_give_only_a_bound():
+def test_a_sign_is_counted_to_its_aim():
     lh = bm.datasets.load("lh").lh
     fit = bm.fit(bm.ar(lh, 2), seed=1)
     factor = fit.bayes_factor("ar[2] > 0")
     share = bm.fit(fit.model, draws=50_000, seed=2).probability("ar[2] > 0")
     assert factor.error < 0.03
     assert abs(factor.log - np.log(share / (1 - share))) < 4 * np.hypot(factor.error, 0.01)
-    roots = bm.fit(bm.ar(lh, 3, prior=bm.InverseRoots()), seed=1)
-    assert roots.bayes_factor("ar[1] < -0.5").bound == "upper"

@@ -152,15 +152,15 @@ def test_an_interrupt_stops_a_long_run(method):
 def test_an_interrupt_while_drawing_from_a_prior_leaves_python_alive():
     script = """
 import _thread, threading, numpy as np, pymc as pm
-from bayesmodels.models.handwritten import prior_draws
+from bayesmodels.models.handwritten import prior_sampler
 with pm.Model() as model:
     pm.Normal("x")
 for _ in range(5):
-    next(blocks := prior_draws(model, ["x"], np.random.default_rng(0)))
+    (draw := prior_sampler(model, ["x"], np.random.default_rng(0)))(10)
     try:
         threading.Timer(0.05, _thread.interrupt_main).start()
-        for _ in blocks:
-            pass
+        while True:
+            draw(20_000)
     except KeyboardInterrupt:
         print("stopped")
 """

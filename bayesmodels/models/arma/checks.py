@@ -6,19 +6,20 @@ from scipy import special
 
 from bayesmodels.models.abilities import Check
 from bayesmodels.models.arma.orders import SIGNS
-from bayesmodels.models.arma.prediction import moments, thinned
+from bayesmodels.models.arma.prediction import moments
 from bayesmodels.models.arma.process import Process
-from bayesmodels.models.posterior import Draws
+from bayesmodels.models.checks import LEVEL
+from bayesmodels.models.posterior import Draws, thinned_draws
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.lag_polynomials import inverse_roots
 
-_LEVEL, _DRAWS = 0.01, 200
+_DRAWS = 200
 
 
 def residuals(process: Process, draws: Draws) -> Array:
     """Return the standardised prediction errors, averaged over the draws; NaN at gaps."""
     y = process.y[process.orders.lost + process.given :]
-    means, sds = moments(process, thinned(draws, _DRAWS), process.exog[:0], len(y))
+    means, sds = moments(process, thinned_draws(draws, _DRAWS), process.exog[:0], len(y))
     return np.mean((y[:, None] - means) / sds, axis=1)
 
 
@@ -81,7 +82,7 @@ def check_fit(process: Process, draws: Draws) -> list[Check]:
         ),
     }
     checks = [
-        Check(name, p, good if p >= _LEVEL else bad, p >= _LEVEL)
+        Check(name, p, good if p >= LEVEL else bad, p >= LEVEL)
         for name, (p, good, bad) in tests.items()
     ]
     for name, roots in roots_of(process, draws).items():

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, special
 
 from bayesmodels.errors import InputError
-from bayesmodels.inputs.options import whole_number
+from bayesmodels.inputs.options import no_options, whole_number
 from bayesmodels.inputs.regions import Region
 from bayesmodels.models import frequentist
 from bayesmodels.models.abilities import Estimates, Test
@@ -42,8 +42,8 @@ def maximum_likelihood(
     model: "Arma", null: Region | None, levels: np.ndarray, starts: Any = None, **options: Any
 ) -> Estimates:
     """Estimate every parameter, with Wald intervals from the observed information."""
-    frequentist.no_options(options, "starts")
-    starts = None if starts is None else whole_number(starts, "starts")
+    no_options("classical", options, "starts")
+    starts = None if starts is None else whole_number(starts, "starts", most=1000)
     process = model.process
     point, log_likelihood = maximise(process, starts)
     estimates, covariance = _estimates(process, point)
@@ -112,12 +112,6 @@ def _wald(null: Region, estimates: np.ndarray, covariance: np.ndarray) -> Test:
             "The likelihood is highest at a unit root or on a ridge, so this null has no Wald "
             "test. Use fit.probability, or lower the orders."
         )
-    if len(null) == 1 or len(null.inequalities):
-        row, interval = frequentist.single_null(null)
-        return frequentist.t_test(
-            interval, row @ estimates, np.sqrt(row @ covariance @ row), np.inf
-        )
-    gaps, variance = null.rows @ estimates - null.lower, null.rows @ covariance @ null.rows.T
-    df = len(estimates) - len(null.solve()[2])
-    statistic = float(gaps @ np.linalg.pinv(variance, rcond=1e-14) @ gaps)
-    return Test("Wald test", float(special.chdtrc(df, statistic)), statistic, (df,))
+    sd = np.sqrt(np.diag(covariance))
+    root = np.linalg.cholesky(covariance / np.outer(sd, sd))
+    return frequentist.wald_test(null, estimates, sd[:, None] * root)

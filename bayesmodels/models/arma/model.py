@@ -16,7 +16,15 @@ from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.terms import Term
 from bayesmodels.inputs.time_series import Clock
-from bayesmodels.models.abilities import Check, Estimates, Sampled, Search, Submodels, fit_method
+from bayesmodels.models.abilities import (
+    Check,
+    Estimates,
+    Sampled,
+    Search,
+    Searchable,
+    Submodels,
+    fit_method,
+)
 from bayesmodels.models.arma import checks, hypotheses, plots, prediction, variables
 from bayesmodels.models.arma.classical import maximum_likelihood
 from bayesmodels.models.arma.density import ArmaDensity
@@ -25,7 +33,6 @@ from bayesmodels.models.arma.jumps import sample_roots
 from bayesmodels.models.arma.posterior import Collapsed
 from bayesmodels.models.arma.process import Process
 from bayesmodels.models.arma.submodels import ArmaSubmodels, OrderEvidence
-from bayesmodels.models.family import Family
 from bayesmodels.models.posterior import Draws
 from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
 from bayesmodels.numerics.lag_polynomials import to_partials
@@ -41,7 +48,7 @@ _AIM = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class Arma(Family):
+class Arma(Searchable):
     """A regression on ``columns`` whose errors, once differenced, are a seasonal ARMA process."""
 
     process: Process
@@ -208,7 +215,11 @@ class Arma(Family):
         fixed, design = process.undifferenced(process.exog)
         mean, difference = fixed + design @ linear, -process.orders.differencing[1:]
         noise = simulate(rows[0], sigma, process.y[lost:] - mean, process.form, difference, rng)
-        y = np.where(process.is_modelled, np.append(process.y[:lost], mean + noise), process.y)
+        drawn = np.append(process.y[:lost], mean + noise)
+        return self.series(np.where(process.is_modelled, drawn, process.y))
+
+    def series(self, y: np.ndarray) -> pd.Series:
+        """Put values on the user's index, after any gap that the series began with."""
         leading = np.full(len(self.clock.index) - len(y), np.nan)
         return pd.Series(np.append(leading, y), self.clock.index, name=self.name)
 
@@ -223,7 +234,9 @@ class Arma(Family):
 
     def plot(self, kind: str, draws: Draws, rng: np.random.Generator, **options: Any) -> "Figure":
         for option in options:
-            choice(option, "An option of this plot", ("steps", "exog") * (kind == "forecast"))
+            choice(
+                option, "An option of this plot", ("steps", "exog", "prob") * (kind == "forecast")
+            )
         return plots.PLOTS[choice(kind, "kind", self.plot_kinds)](self, draws, **options)
 
     @fit_method

@@ -1,63 +1,35 @@
 """The plots of an ARMA fit."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from bayesmodels.inputs.options import interval_ends, whole_number
+from bayesmodels.inputs.options import whole_number
 from bayesmodels.models.arma import checks, prediction
-from bayesmodels.models.figures import COLOURS, GREY, new_figure, plain
-from bayesmodels.models.posterior import Draws
+from bayesmodels.models.figures import COLOURS, GREY, new_figure
+from bayesmodels.models.posterior import Draws, thinned_draws
+from bayesmodels.models.series_plots import fan, label_time, times_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from bayesmodels.models.arma.model import Arma
 
-_BANDS = {0.95: 0.18, 0.8: 0.25, 0.5: 0.35}
-"""The probability of each band of a fan, and its opacity."""
 
-
-def _positions(model: "Arma", index: pd.Index) -> Any:
-    if model.clock.step is None:
-        return np.arange(len(index)) if index is model.clock.index else index
-    if isinstance(index, pd.TimedeltaIndex):
-        return index.total_seconds()
-    return index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
-
-
-def _times(model: "Arma") -> Any:
-    return _positions(model, model.clock.index)[-len(model.process.y) :]
-
-
-def _time_label(model: "Arma") -> str:
-    is_duration = isinstance(model.clock.index, pd.TimedeltaIndex)
-    return plain(model.clock.index.name or "time") + " (seconds)" * is_duration
-
-
-def forecast_fan(model: "Arma", draws: Draws, steps: Any = None, exog: Any = None) -> "Figure":
-    """Draw the end of the series and its forecast, with bands of 50, 80 and 95%."""
-    y, usual = model.process.y, max(12, 2 * model.process.orders.period)
-    steps = whole_number(
-        (usual if exog is None else len(exog)) if steps is None else steps, "steps"
-    )
-    figure, axis = new_figure()
-    shown = max(100, 5 * steps)
-    axis.plot(_times(model)[-shown:], y[-shown:], ".-", color="black", lw=1, ms=3, label="observed")
-    for prob, opacity in _BANDS.items():
-        table = prediction.forecast(model, draws, steps, interval_ends(prob), exog)
-        ahead, style = _positions(model, table.index), {"color": COLOURS[0], "alpha": opacity}
-        axis.fill_between(ahead, table.lower, table.upper, lw=0, label=f"{prob:.0%}", **style)
-    axis.plot(ahead, table["mean"], ".-", color=COLOURS[0], ms=3, label="forecast mean")
-    axis.set(xlabel=_time_label(model), ylabel=plain(model.name))
-    figure.legend(loc="outside upper center", ncols=5, frameon=False)
-    return figure
+def forecast_fan(
+    model: "Arma", draws: Draws, steps: Any = None, exog: Any = None, prob: float = 0.95
+) -> "Figure":
+    """Draw the end of the series and its forecast."""
+    usual = max(12, 2 * model.process.orders.period) if exog is None else len(exog)
+    steps = whole_number(usual if steps is None else steps, "steps")
+    forecast = partial(prediction.forecast, model, draws, steps, exog=exog)
+    return fan(model.series(model.process.y), forecast, prob)
 
 
 def root_cloud(model: "Arma", draws: Draws) -> "Figure":
     """Draw the posterior of each polynomial's inverse roots in the unit circle."""
-    found = checks.roots_of(model.process, prediction.thinned(draws, 1000))
+    found = checks.roots_of(model.process, thinned_draws(draws, 1000))
     figure, axes = new_figure(1, len(found), size=(3.6 * len(found), 3.7), squeeze=False)
     circle = np.exp(1j * np.linspace(0, 2 * np.pi, 200))
     for axis, colour, (name, roots) in zip(axes[0], COLOURS, found.items(), strict=False):
@@ -74,8 +46,10 @@ def residual_panels(model: "Arma", draws: Draws) -> "Figure":
     errors, lags = checks.residuals(model.process, draws), checks.checked_lags(model.process)
     correlations, variances = checks.autocorrelations(errors, lags)
     figure, (left, right) = new_figure(1, 2, size=(9, 3.2), width_ratios=[3, 2])
-    left.plot(_times(model)[-len(errors) :], errors, lw=0.8)
-    left.set(xlabel=_time_label(model), ylabel="standardised residual")
+    times = times_of(model.clock.index)[-len(errors) :]
+    left.plot(times, errors, lw=0.8)
+    left.set_ylabel("standardised residual")
+    label_time(left, times)
     places, limits = np.arange(1, lags + 1), 1.96 * np.sqrt(variances)
     right.bar(places, 2 * limits, 1, -limits, color=GREY, alpha=0.25, lw=0)
     right.bar(places, correlations, 0.4)

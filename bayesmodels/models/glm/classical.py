@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from bayesmodels.errors import InputError
-from bayesmodels.inputs.options import listing
+from bayesmodels.inputs.options import listing, no_options
 from bayesmodels.inputs.regions import Interval, Region
 from bayesmodels.models import frequentist
 from bayesmodels.models.abilities import Estimates, Test
@@ -28,7 +28,7 @@ def maximum_likelihood(
     model: "Glm", null: Region | None, levels: np.ndarray, **options: Any
 ) -> Estimates:
     """Estimate the coefficients, with Wald intervals from the expected information."""
-    frequentist.no_options(options)
+    no_options("classical", options)
     outcomes, size = model.outcomes, len(model.columns)
     df = model.squares.rows - size
     if model.maximum is None or df < (outcomes.family == glm.NORMAL):

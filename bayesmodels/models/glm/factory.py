@@ -1,7 +1,5 @@
-"""The factory for generalised linear models, and the checks that tables share with it."""
+"""The factory for generalised linear models."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,25 +7,18 @@ import pandas as pd
 import pymc as pm
 from scipy import special
 
-from bayesmodels import priors
-from bayesmodels.errors import InputError, warn
+from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import as_series, has_labels, require_counts
 from bayesmodels.inputs.formulas import Design, read_design
 from bayesmodels.inputs.frames import as_frame
 from bayesmodels.inputs.options import listing
-from bayesmodels.inputs.terms import Term
-from bayesmodels.models.coefficients import renumbered, require_independent
 from bayesmodels.models.factory import build
-from bayesmodels.models.glm import fitting
+from bayesmodels.models.glm.assembly import assemble, checked, noting
 from bayesmodels.models.glm.kinds import read_kind
 from bayesmodels.models.glm.model import Glm
-from bayesmodels.models.linear import interpret
 from bayesmodels.models.recipes import factory
 from bayesmodels.numerics import glm_likelihood as kinds
-from bayesmodels.numerics.glm_modes import Outcomes, inverse_link, separated_rows
-from bayesmodels.numerics.least_squares import LeastSquares
-
-_PRIORS = priors.GPrior, priors.Normal, priors.Flat, priors.InverseG
+from bayesmodels.numerics.glm_modes import Outcomes, inverse_link
 
 
 @factory("data", "trials", "offset", "exposure")
@@ -144,86 +135,6 @@ def _outcomes(kind: int, design: Design) -> Outcomes:
     if not size.any():
         raise InputError("Every row has zero trials or zero exposure, so there are no data.")
     return outcomes
-
-
-def assemble[F: Glm](
-    family: type[F],
-    design: Design,
-    terms: Sequence[Term],
-    outcomes: Outcomes,
-    prior: Any,
-    rows: float,
-    flat_columns: int = 0,
-) -> F:
-    """Scale the prior to the data. ``flat_columns`` after the intercept share its flat prior."""
-    prior = priors.GPrior() if prior is None else prior
-    positions, _ = renumbered(terms, design.has_intercept)
-    matrix = design.matrix if terms == design.terms else design.matrix[:, positions]
-    columns = [design.columns[j] for j in positions]
-    found = interpret(prior, columns, design.has_intercept + flat_columns, rows)
-    if not (found and isinstance(prior, _PRIORS)):
-        raise InputError(
-            f"{prior!r:.80} is not a prior for this model. Use GPrior, Normal, Flat or InverseG."
-        )
-    if fitting.is_one_sided(outcomes) and not isinstance(prior, priors.Normal):
-        raise InputError(
-            f"The response {design.response.name!r} is all "
-            f"{'successes' if outcomes.y.any() else 'zeros'}, "
-            "so a prior that is flat or scaled by the data gives no posterior. Use a proper "
-            "prior such as Normal(0, 2.5)."
-        )
-    null, used = fitting.fit_null(outcomes, rows), outcomes.size > 0
-    weights = (
-        np.where(used, 1.0 if isinstance(prior, priors.InverseG) else null.weights, 0) + 1e-300
-    )
-    squares = LeastSquares.of(matrix, outcomes.y, weights, design.has_intercept)
-    squares = replace(squares, rows=int(used.sum()))
-    if squares.size > squares.rows and not isinstance(prior, priors.Normal):
-        raise InputError(
-            f"The model has {squares.size} coefficients and only {squares.rows} rows. "
-            "Drop some terms, or use a Normal prior."
-        )
-    require_independent(squares, columns, design.has_intercept)
-    chosen, label = found
-    if isinstance(prior, priors.GPrior):
-        label += f"; information taken at the intercept {null.level:.4g}"
-    return family(design, terms, squares, chosen, label, None, matrix, outcomes, null)
-
-
-def checked[F: Glm](model: F) -> F:
-    """Refuse a model whose posterior is improper, and note data that the prior alone holds."""
-    outcomes = model.outcomes
-    if outcomes.family == kinds.NORMAL:
-        if model.mode.dispersion < 1e-13 * np.abs(outcomes.y).max():
-            raise InputError("The formula fits perfectly, which leaves nothing to estimate σ from.")
-        gain = len(outcomes.y) * np.log(np.sqrt(np.mean(outcomes.y**2)) / model.mode.dispersion)
-        if outcomes.link == kinds.LOG and gain < 20 and (model.flat or model.has_improper_g):
-            raise InputError(
-                "The data do not rule out a mean of 0, which the log link never reaches, so an "
-                "improper prior gives no posterior. Use a Normal prior."
-            )
-    separated = fitting.separation(outcomes, model.matrix, model.maximum)
-    if not separated.any():
-        return model
-    where = listing(model.design.response.index[separated], 5)
-    cause = (
-        f"The data are separated: the fit to the row(s) or cell(s) {where} improves without end."
-    )
-    flat_ones = model.matrix[:, : model.flat]
-    is_unheld = model.flat > 1 and separated_rows(outcomes, flat_ones).any()
-    if is_unheld or (model.has_improper_g and separated[outcomes.size > 0].all()):
-        raise InputError(
-            f"{cause} An improper prior then gives no posterior. Use GPrior() or Normal."
-        )
-    return noting(model, f"{cause} Only the prior keeps some coefficients finite.")
-
-
-def noting[F: Glm](model: F, note: str) -> F:
-    """Warn of something in the data, and keep it in the model's description."""
-    if not note:
-        return model
-    warn(note)
-    return replace(model, notes=(*model.notes, note))
 
 
 def _overdispersion(model: Glm) -> str:

@@ -16,6 +16,7 @@ from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.terms import Term
 from bayesmodels.models import coefficients
 from bayesmodels.models.abilities import Check, Estimates, Search, Submodels
+from bayesmodels.models.coefficient_priors import precision_root
 from bayesmodels.models.distributions import LinearNormal, PowerLaw, ScaleInvariant
 from bayesmodels.models.factory import data
 from bayesmodels.models.glm import fitting
@@ -25,7 +26,7 @@ from bayesmodels.models.glm.kinds import DISPERSIONS, LINKS, describe_kind
 from bayesmodels.models.glm.prediction import predict_rows
 from bayesmodels.models.glm.response import Counts, draw_response
 from bayesmodels.models.glm.submodels import GlmSubmodels
-from bayesmodels.models.linear import LinearFamily, precision_root
+from bayesmodels.models.linear import LinearFamily
 from bayesmodels.models.posterior import Draws
 from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
 from bayesmodels.models.responses import with_response

@@ -9,9 +9,11 @@ from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import require_counts
 from bayesmodels.inputs.formulas import read_extra
 from bayesmodels.inputs.options import listing
+from bayesmodels.models.counting import summarise_draws
 from bayesmodels.models.glm.response import draw_response
 from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws
 from bayesmodels.numerics import glm_likelihood as glm
+from bayesmodels.numerics.arrays import blocks
 from bayesmodels.numerics.glm_modes import inverse_link
 
 if TYPE_CHECKING:
@@ -34,8 +36,8 @@ def predict_rows(
             model, frame, "trials" if outcomes.family == glm.BINOMIAL else "exposure", 1.0
         )
     dispersion = draws.get(model.dispersion_name or "", np.ones(1))
-    table, step = np.empty((len(index), 4)), max(_BLOCK_VALUES // len(draws["beta"]), 1)
-    for rows in (slice(start, start + step) for start in range(0, len(index), step)):
+    table = np.empty((len(index), 4))
+    for rows in blocks(len(index), len(draws["beta"]), _BLOCK_VALUES):
         eta = matrix[rows] @ draws["beta"].T + offset[rows, None]
         rate, sizes = inverse_link(outcomes.link, eta), size[rows, None]
         if outcomes.has_walls:
@@ -45,15 +47,13 @@ def predict_rows(
                     f"At the row(s) {listing(index[rows][outside], 5)} this link can give a mean "
                     "outside its range, so the model makes no prediction there."
                 )
-        values = means = sizes * rate
-        variance = means.var(axis=1, ddof=1)
-        if rng is not None:
-            values = draw_response(outcomes.kind, eta, sizes, dispersion, rng)
-            variance += np.mean(
-                response_variance(outcomes.family, means, rate, dispersion), axis=-1
-            )
-        ends = np.quantile(values, levels, axis=1, method="inverted_cdf")
-        table[rows] = np.column_stack([means.mean(axis=1), np.sqrt(variance), *ends])
+        means = sizes * rate
+        if rng is None:
+            table[rows] = summarise_draws(means, levels)
+            continue
+        values = draw_response(outcomes.kind, eta, sizes, dispersion, rng)
+        noise = np.mean(response_variance(outcomes.family, means, rate, dispersion), axis=-1)
+        table[rows] = summarise_draws(values, levels, means, noise)
     return pd.DataFrame(table, index=index, columns=SUMMARY_COLUMNS)
 
 

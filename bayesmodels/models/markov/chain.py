@@ -11,27 +11,29 @@ import pymc as pm
 from scipy import special
 
 from bayesmodels.errors import InputError
-from bayesmodels.inputs.options import choice, listing
+from bayesmodels.inputs.arrays import probabilities
+from bayesmodels.inputs.options import choice, listing, no_outcomes
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.sequences import Sequences
 from bayesmodels.models.abilities import Check, Estimates, Test
+from bayesmodels.models.checks import predictive_check
 from bayesmodels.models.factory import data
 from bayesmodels.models.family import ExactFamily
 from bayesmodels.models.markov import derived, plots
-from bayesmodels.models.markov.matrix import probabilities
 from bayesmodels.models.posterior import Draws
 from bayesmodels.models.proportions.classical import classical_proportions
 from bayesmodels.models.provenance import Improper, Observations
 from bayesmodels.models.tables.dirichlet import DirichletPosterior, log_dirichlet_mean
 from bayesmodels.numerics import markov_chains
+from bayesmodels.numerics.arrays import thinned
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.structure import setting
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_REPLICATES = 200
+_REPLICATES = 400
 
 
 class ChainPosterior(DirichletPosterior):
@@ -154,7 +156,7 @@ class MarkovChain(derived.LongRun, ExactFamily):
 
     def arrival(self, outcomes: Any) -> tuple[int, Callable[[int], Self]]:
         """The first steps keep all the states, seen by then or not."""
-        derived.no_outcomes(outcomes)
+        no_outcomes(outcomes)
         return len(self.sequences.values), lambda n: replace(self, sequences=self.sequences.head(n))
 
     def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
@@ -202,8 +204,8 @@ class MarkovChain(derived.LongRun, ExactFamily):
     def checks(self, draws: Draws, rng: np.random.Generator) -> list[Check]:
         unseen, traps = len(self.prior_only), len(self.traps)
         found = [
-            Check("rows without data", unseen, self.note if unseen else "None.", not unseen),
-            Check("groups never left", traps, self.note if traps else "None.", not traps),
+            Check("rows without data", unseen, self.note if unseen else "none", not unseen),
+            Check("groups never left", traps, self.note if traps else "none", not traps),
         ]
         if not len(firsts := self.sequences.runs(3)):
             return found
@@ -214,11 +216,11 @@ class MarkovChain(derived.LongRun, ExactFamily):
             cells = ((path[firsts + 1] * k + path[firsts]) * k + path[firsts + 2]).astype(int)
             return _deviance(np.bincount(cells, minlength=k**3).reshape(k, k, k))
 
-        chosen = derived.thinned(draws["transition"], _REPLICATES)
+        chosen = thinned(draws["transition"], _REPLICATES)
         replicated = np.array([memory(self._walk(transition, rng)) for transition in chosen])
-        advice = "The last state does not hold all the memory. Try a hidden Markov model."
+        advice = "the last state does not hold all the memory, so try a hidden Markov model"
         seen = memory(self.sequences.values)
-        return [*found, derived.predictive_check("second-order memory", seen, replicated, advice)]
+        return [*found, predictive_check("second-order memory", seen, replicated, advice)]
 
     plot_kinds = "transitions", "forecast"
 

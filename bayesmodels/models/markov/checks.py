@@ -3,13 +3,14 @@
 import numpy as np
 
 from bayesmodels.models.abilities import Check
-from bayesmodels.models.markov import derived, paths
+from bayesmodels.models.checks import predictive_check
+from bayesmodels.models.markov import paths
 from bayesmodels.models.markov.problem import Problem
 from bayesmodels.models.markov.variables import draw_observations
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.arrays import Array, thinned
 from bayesmodels.numerics.hidden_emissions import CATEGORICAL, NORMAL
 
-_REPLICATES, _APART = 200, 3.0
+_REPLICATES, _APART = 400, 3.0
 
 
 def _separation(values: Array) -> float:
@@ -50,20 +51,20 @@ def _statistics(problem: Problem, y: Array, pairs: Array, triples: Array) -> dic
 def hidden_checks(problem: Problem, thetas: Array, rng: np.random.Generator) -> list[Check]:
     """Check the most probable number of states, if the draws are of several."""
     _, problem, thetas = max(paths.by_states(problem, thetas), key=lambda found: len(found[2]))
-    data, chosen = problem.data, derived.thinned(thetas, _REPLICATES)
+    data, chosen = problem.data, thinned(thetas, _REPLICATES)
     # An empty state drifts through the order, so each draw is asked for its own rarest.
     visits = (paths.smoothed(problem, theta[None]) @ data.present for theta in chosen)
     rarest = float(np.median([counts.min() for counts in visits]))
     is_used = rarest >= 2
-    verdict = "Every state is used." if is_used else "A state is all but empty. Try fewer."
+    verdict = "every state is used" if is_used else "a state is all but empty: try fewer"
     found = [Check("observations in the rarest state", rarest, verdict, is_used)]
     if problem.states > 1:
         gap = _separation(problem.ranks(thetas))
-        verdict = "The order tells the states apart."
+        verdict = "the order tells the states apart"
         if gap < _APART:
             verdict = better_order(problem, thetas) or (
-                f"Some states overlap in {problem.emission.order}, so their summaries mix. "
-                "Try fewer states, or another order."
+                f"some states overlap in {problem.emission.order}, so their summaries mix: "
+                "try fewer states, or another order"
             )
         found.append(Check("least gap between states, in sd", gap, verdict, gap >= _APART))
     runs = data.runs(2), data.runs(3)
@@ -71,8 +72,8 @@ def hidden_checks(problem: Problem, thetas: Array, rng: np.random.Generator) -> 
     replicas = [
         _statistics(problem, draw_observations(kind, t, bounds, rng), *runs) for t in chosen
     ]
-    advice = "Try more states, or another emission."
+    advice = "try more states, or another emission"
     return found + [
-        derived.predictive_check(name, seen, np.array([one[name] for one in replicas]), advice)
+        predictive_check(name, seen, np.array([one[name] for one in replicas]), advice)
         for name, seen in _statistics(problem, data.values, *runs).items()
     ]

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.errors import ConvergenceWarning, InputError, warn
-from bayesmodels.inputs.options import Seed, listing, number, seed_value, whole_number
+from bayesmodels.inputs.options import Seed, listing, no_options, number, seed_value, whole_number
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.models.abilities import Estimates
-from bayesmodels.models.frequentist import estimate_table, no_options
+from bayesmodels.models.frequentist import estimate_table
 from bayesmodels.models.markov import em, paths
 from bayesmodels.models.markov.problem import Problem
 from bayesmodels.numerics.arrays import Array
@@ -39,9 +39,12 @@ def maximum_likelihood(
     **options: Any,
 ) -> Estimates:
     """Run EM from ``starts`` points of its own, or from the values in ``start``."""
-    no_options(options, "starts", "seed", "start", "max_iter", "tol")
+    no_options("classical", options, "starts", "seed", "start", "max_iter", "tol")
     limits = whole_number(max_iter, "max_iter", least=0), number(tol, "tol", above=0)
-    starts, rng = whole_number(starts, "starts"), np.random.default_rng(seed_value(seed))
+    starts, rng = (
+        whole_number(starts, "starts", most=10_000),
+        np.random.default_rng(seed_value(seed)),
+    )
     if start is None:
         found = em.maximise(problem, rng, starts, *limits)
     elif isinstance(start, Mapping) and set(start) == set(parameters.variables):

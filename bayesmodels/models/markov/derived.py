@@ -7,26 +7,20 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.errors import InputError
-from bayesmodels.inputs.options import interval_ends, whole_number
-from bayesmodels.models.abilities import Check, fit_method
+from bayesmodels.inputs.options import interval_ends, no_options, whole_number
+from bayesmodels.models.abilities import fit_method
+from bayesmodels.models.counting import summarise_draws
 from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws
 from bayesmodels.numerics import markov_chains
+from bayesmodels.numerics.arrays import thinned
 
 MOST_STEPS = 10_000
 _MOST_VALUES = 2**24
 
 
-def thinned(draws: np.ndarray, most: int) -> np.ndarray:
-    """Keep at most some number of draws, evenly spaced."""
-    return draws[:: -(-len(draws) // max(most, 1))]
-
-
 def summary_rows(draws: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Return the values of `SUMMARY_COLUMNS` for each element of some draws."""
-    flat = draws.reshape(len(draws), -1)
-    return np.column_stack(
-        [flat.mean(axis=0), flat.std(axis=0), *np.quantile(flat, levels, axis=0)]
-    )
+    return summarise_draws(draws.reshape(len(draws), -1).T, levels)
 
 
 def summary_table(rows: np.ndarray, **axes: Sequence[Hashable]) -> pd.DataFrame:
@@ -52,25 +46,8 @@ def ahead(now: np.ndarray, transitions: np.ndarray, steps: int) -> Iterator[np.n
 
 def forecast_options(sequence: Hashable | None = None, **others: Any) -> Hashable | None:
     """Return the sequence to continue, and refuse any other option."""
-    if others:
-        raise InputError(f"forecast has no option {next(iter(others))!r} here. It takes sequence.")
+    no_options("forecast", others, "sequence")
     return sequence
-
-
-def no_outcomes(outcomes: Any) -> None:
-    """Refuse an order of arrival for data that have their own."""
-    if outcomes is not None:
-        raise InputError("outcomes= is for counts. This model takes its steps in their own order.")
-
-
-def predictive_check(
-    name: str, seen: np.ndarray | float, replicated: np.ndarray, advice: str
-) -> Check:
-    """Compare a statistic with its values in replicated data, by a two-sided tail probability."""
-    tail = float(min(2 * np.mean(replicated >= seen), 2 * np.mean(replicated <= seen), 1))
-    passed = tail >= 0.01
-    verdict = "Replicated data are like these." if passed else f"Replicated data differ. {advice}"
-    return Check(f"{name} (predictive p-value)", tail, verdict, passed)
 
 
 class LongRun:

@@ -9,14 +9,16 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from bayesmodels.errors import InputError
-from bayesmodels.models.markov.matrix import finite, probabilities
+from bayesmodels.inputs.arrays import finite, probabilities
 from bayesmodels.models.posterior import Draws
 from bayesmodels.numerics import hidden_emissions as kinds
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.logspace import log_of, log_sum
+from bayesmodels.numerics.marginals import first_integer
+from bayesmodels.numerics.student import normal_mixture_summary
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,17 +88,8 @@ class Numeric(Emission):
         """Return the density of one state's parameters, with the last of them as its log."""
 
     @abstractmethod
-    def _variance(self, emission: Array) -> Array: ...
-
-    @abstractmethod
-    def quantile(self, emission: Array, weights: Array, level: float) -> float:
-        """Return a quantile of a mixture of states."""
-
-    def mixture_summary(self, emission: Array, weights: Array, levels: Array) -> list[float]:
+    def mixture_summary(self, emission: Array, weights: Array, levels: Array) -> Array:
         """Return the mean, sd and quantiles of a mixture of states."""
-        mean = weights @ emission[:, 0]
-        variance = weights @ (self._variance(emission) + (emission[:, 0] - mean) ** 2)
-        return [mean, np.sqrt(variance), *(self.quantile(emission, weights, q) for q in levels)]
 
 
 def _log_gamma_density(log: Array, shape: float, rate: float) -> Array:
@@ -132,18 +125,10 @@ class NormalEmission(Numeric):
         of_mu = -(((free[..., 0] - mean) / sd) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * sd)
         return of_mu + np.log(2) + _log_gamma_density(-2 * free[..., 1], shape, rate)
 
-    def _variance(self, emission: Array) -> Array:
-        return emission[:, 1] ** 2
-
-    def quantile(self, emission: Array, weights: Array, level: float) -> float:
-        mu, sigma = emission.T
-        ends, unit = mu + special.ndtri(level) * sigma, sigma.min()
-        return optimize.brentq(
-            lambda x: weights @ special.ndtr((x - mu) / sigma) - level,
-            ends.min() - unit,
-            ends.max() + unit,
-            xtol=1e-6 * unit,
-        )
+    def mixture_summary(self, emission: Array, weights: Array, levels: Array) -> Array:
+        return normal_mixture_summary(weights, emission[None, :, 0], emission[None, :, 1], levels)[
+            0
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,16 +155,15 @@ class PoissonEmission(Numeric):
     def log_prior(self, free: Array) -> Array:
         return _log_gamma_density(free[..., 0], *self.prior)
 
-    def _variance(self, emission: Array) -> Array:
-        return emission[:, 0]
+    def mixture_summary(self, emission: Array, weights: Array, levels: Array) -> Array:
+        rates = emission[:, 0]
+        mean = weights @ rates
 
-    def quantile(self, emission: Array, weights: Array, level: float) -> float:
-        below, above = -1, int(emission.max() + 10 * np.sqrt(emission.max()) + 40)
-        while above - below > 1:
-            middle = (below + above) // 2
-            is_reached = weights @ special.pdtr(middle, emission[:, 0]) >= level
-            below, above = (below, middle) if is_reached else (middle, above)
-        return above
+        def cdf(count: int) -> float:
+            return float(weights @ special.pdtr(count, rates)) if count >= 0 else 0.0
+
+        ends = (first_integer(cdf, level, round(mean)) for level in levels)
+        return np.array([mean, np.sqrt(mean + weights @ (rates - mean) ** 2), *ends])
 
 
 @dataclass(frozen=True, eq=False)

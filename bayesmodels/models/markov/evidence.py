@@ -11,12 +11,11 @@ from bayesmodels.models.markov.gibbs import COMPONENTS, Sampler
 from bayesmodels.models.markov.problem import Problem
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.logspace import Estimate
-from bayesmodels.sampling.bridge import solve_bridge
-from bayesmodels.sampling.importance import BLOCK
+from bayesmodels.sampling.bridge import span
 from bayesmodels.sampling.mixture_fitting import fitted_to_draws
 
 _AIM, _GOOD_ENOUGH = 0.014, 0.02
-_LEAST_DRAWS, _MOST_DRAWS, _MOST_PROPOSALS, _MOST_WORK = 2000, 16_000, 2**16, 6 * 10**9
+_LEAST_DRAWS, _MOST_DRAWS, _MOST_WORK = 2000, 16_000, 6 * 10**9
 
 
 def log_evidence(
@@ -47,12 +46,6 @@ def _bridge(problem: Problem, thetas: Array, rng: np.random.Generator) -> Estima
         return coordinates(points) - mixture.log_pdf(points)
 
     posterior = np.concatenate([log_ratios(block) for block in blocks[1::2]])[None]
-    proposed = log_ratios(mixture.draw(rng, BLOCK // 2))
-    most = min(_MOST_PROPOSALS, _MOST_WORK // problem.cost)
-    while True:
-        log, (of_posterior, of_proposed) = solve_bridge(posterior, proposed, 0.0)
-        error = float(np.sqrt(of_posterior + of_proposed))
-        if error <= _AIM or of_proposed < of_posterior / 4 or len(proposed) >= most:
-            return Estimate(log, error)
-        more = (log_ratios(mixture.draw(rng, BLOCK // 2)) for _ in proposed[:: BLOCK // 2])
-        proposed = np.concatenate([proposed, *more])
+    most = _MOST_WORK // problem.cost
+    found = span(posterior, lambda count: log_ratios(mixture.draw(rng, count)), _AIM, most)
+    return found.integral if found.is_consistent else Estimate(found.integral.log, np.inf)

@@ -11,14 +11,21 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesmodels.errors import InputError, warn
-from bayesmodels.inputs.options import choice
+from bayesmodels.inputs.options import choice, no_outcomes
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.terms import Term
-from bayesmodels.models.abilities import Check, Estimates, Sampled, Search, Submodels, fit_method
+from bayesmodels.models.abilities import (
+    Check,
+    Estimates,
+    Sampled,
+    Search,
+    Searchable,
+    Submodels,
+    fit_method,
+)
 from bayesmodels.models.counting import share_of_draws
 from bayesmodels.models.factory import data
-from bayesmodels.models.family import Family
 from bayesmodels.models.markov import derived, paths, plots
 from bayesmodels.models.markov.checks import better_order, hidden_checks
 from bayesmodels.models.markov.classical import maximum_likelihood
@@ -48,12 +55,11 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class HiddenMarkov(derived.LongRun, Family):
+class HiddenMarkov(derived.LongRun, Searchable):
     """A Markov chain of unseen states, each of which emits one observation."""
 
     problem: Problem
 
-    required_terms = search_methods = ()
     model_prior = Bernoulli(0.5)
     plot_kinds = "states", "forecast", "transitions"
 
@@ -141,7 +147,7 @@ class HiddenMarkov(derived.LongRun, Family):
 
     def arrival(self, outcomes: Any) -> tuple[int, Callable[[int], Self]]:
         """The first steps keep the prior that was scaled to all the data."""
-        derived.no_outcomes(outcomes)
+        no_outcomes(outcomes)
         return len(self.problem.data.values), lambda n: replace(self, problem=self.problem.head(n))
 
     def own_draws(self, method: str, settings: Settings) -> Sampled | None:

@@ -8,33 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayesmodels.errors import InputError
-from bayesmodels.inputs.arrays import aligned
+from bayesmodels.inputs.arrays import aligned, probabilities
 from bayesmodels.inputs.options import Seed, listing, seed_value, whole_number
 from bayesmodels.numerics import markov_chains
-
-
-def probabilities(values: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    """Return an array of a given shape whose last axis holds probabilities that sum to 1."""
-    array = finite(values, name, shape)
-    totals = array.sum(axis=-1, keepdims=True)
-    if (array < 0).any() or np.abs(totals - 1).max() > 1e-6:
-        where = " in each row" if array.ndim > 1 else ""
-        raise InputError(
-            f"{name} must hold probabilities, none negative, that sum to 1{where}. "
-            f"The sums are {listing(totals.ravel().round(6))}."
-        )
-    return array / totals
-
-
-def finite(values: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    """Return a new array of finite numbers that has a given shape."""
-    try:
-        array = np.array(values, dtype=float, order="C")
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be an array of numbers of the shape {shape}.") from None
-    if array.shape != shape or not np.isfinite(array).all():
-        raise InputError(f"{name} must hold finite numbers in the shape {shape}.")
-    return array
 
 
 class TransitionMatrix:
@@ -164,7 +140,7 @@ class TransitionMatrix:
 
     def simulate(self, steps: int, start: Any = None, *, seed: Seed = None) -> pd.Series:
         """Draw ``steps`` states, the first from ``start`` or from the stationary distribution."""
-        bounds = np.array([0, whole_number(steps, "steps")])
+        bounds = np.array([0, whole_number(steps, "steps", most=10**8)])
         rng = np.random.default_rng(seed_value(seed))
         first = self.stationary().to_numpy() if start is None else self._start(start)
         path = markov_chains.walk(self._p, rng.choice(len(first), 1, p=first), bounds, rng)

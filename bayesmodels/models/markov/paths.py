@@ -12,7 +12,7 @@ import pandas as pd
 from bayesmodels.models.markov import derived
 from bayesmodels.models.markov.emissions import Numeric
 from bayesmodels.models.markov.problem import Problem
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.arrays import Array, thinned
 from bayesmodels.numerics.hidden_emissions import fill_log_densities
 from bayesmodels.numerics.hidden_states import viterbi
 from bayesmodels.numerics.hidden_steps import smooth
@@ -32,7 +32,7 @@ def by_states(problem: Problem, thetas: Array) -> Iterator[tuple[Array, Problem,
 
 def affordable(problem: Problem, thetas: Array) -> Array:
     """Thin the draws if the data are long, when they also differ little."""
-    return derived.thinned(thetas, max(_MOST_WORK // problem.cost, _LEAST_DRAWS))
+    return thinned(thetas, max(_MOST_WORK // problem.cost, _LEAST_DRAWS))
 
 
 def smoothed(problem: Problem, thetas: Array) -> Array:

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,31 +15,13 @@ from bayesmodels.models.figures import COLOURS, GREY, new_figure, plain
 from bayesmodels.models.markov import paths
 from bayesmodels.models.markov.problem import Problem
 from bayesmodels.models.posterior import Draws
+from bayesmodels.models.series_plots import continued, fan, label_time, times_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_POINTS, _MOST_TICKS = 5000, 25
 _LEGEND = {"loc": "outside right upper", "frameon": False}
-
-
-def _times(index: pd.Index) -> pd.Index:
-    """Return what to draw along the axis: dates, ascending numbers, or else positions."""
-    if isinstance(index, pd.PeriodIndex):
-        return index.to_timestamp()
-    is_line = isinstance(index, pd.DatetimeIndex) or pd.api.types.is_numeric_dtype(index)
-    return index if is_line and index.is_monotonic_increasing else pd.RangeIndex(len(index))
-
-
-def _label_time(axis: Any, times: pd.Index) -> None:
-    from matplotlib import dates, ticker
-
-    is_dated = isinstance(times, pd.DatetimeIndex)
-    axis.set_xlabel(plain(times.name or ("date" if is_dated else "step")))
-    if is_dated:
-        axis.xaxis.set_major_formatter(dates.ConciseDateFormatter(axis.xaxis.get_major_locator()))
-    else:
-        axis.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
 def _ticks(labels: Sequence[Hashable]) -> tuple[range, list[str]]:
@@ -53,7 +36,7 @@ def states(problem: Problem, thetas: np.ndarray, sequence: Hashable | None = Non
     shown = slice(None, None, -(-len(data.values) // _MOST_POINTS))
     shares = paths.smoothed(problem, thetas)[:, shown]
     path = paths.best_path(problem, thetas).to_numpy()[shown]
-    times, y = _times(data.index)[shown], data.values[shown]
+    times, y = times_of(data.index)[shown], data.values[shown]
     figure, (top, bottom) = new_figure(2, size=(8, 4.5), sharex=True, height_ratios=(2, 1))
     colours = [COLOURS[state % len(COLOURS)] for state in range(problem.states)]
     top.plot(times, y, color=GREY, linewidth=0.5, zorder=1)
@@ -65,7 +48,7 @@ def states(problem: Problem, thetas: np.ndarray, sequence: Hashable | None = Non
         top.set_yticks(*_ticks(data.labels))
     bottom.stackplot(times, shares, colors=colours, step="mid", linewidth=0)
     bottom.set(ylabel="P(state | data)", ylim=(0, 1), xmargin=0.01)
-    _label_time(bottom, times)
+    label_time(bottom, times)
     figure.legend(**_LEGEND)
     return figure
 
@@ -81,30 +64,18 @@ def forecast(
 ) -> "Figure":
     """Draw a fan after the end of a series, or each label's probability with its band."""
     steps, data = whole_number(steps, "steps"), data.one(sequence)
-    wide = family.forecast(draws, steps, interval_ends(prob), rng, sequence=sequence)
-    figure, axis = new_figure(size=(8, 3.5))
-    future = data.future(steps)
-    is_continued = not isinstance(future, pd.RangeIndex)
-    times = _times(data.index.append(future) if is_continued else pd.RangeIndex(future.stop))
-    past, ahead = times[:-steps], times[-steps:]
+    ahead = partial(family.forecast, draws, steps, rng=rng, sequence=sequence)
     if data.labels is None:
-        recent = slice(-max(4 * steps, 50), None)
-        axis.plot(past[recent], data.values[recent], ".-", color=GREY, linewidth=0.8, label="data")
-        inner = 0.5 if prob > 0.5 else prob / 2
-        narrow = family.forecast(draws, steps, interval_ends(inner), rng, sequence=sequence)
-        for table, share, alpha in (wide, prob, 0.2), (narrow, inner, 0.4):
-            band = {"alpha": alpha, "linewidth": 0, "label": f"{100 * share:g}% interval"}
-            axis.fill_between(ahead, table["lower"], table["upper"], color=COLOURS[0], **band)
-        axis.plot(ahead, wide["mean"], ".-", color=COLOURS[0], label="mean")
-        axis.set_ylabel(plain("y" if data.name is None else data.name, 30))
-    else:
-        mean, _, lower, upper = wide.to_numpy().reshape(steps, len(data.labels), -1).T
-        likeliest = np.sort(np.argsort(-mean.max(axis=1))[: len(COLOURS)])
-        for j, colour in zip(likeliest, COLOURS, strict=False):
-            axis.fill_between(ahead, lower[j], upper[j], color=colour, alpha=0.2, linewidth=0)
-            axis.plot(ahead, mean[j], ".-", color=colour, label=plain(data.labels[j], 20))
-        axis.set(ylabel=f"probability, with {100 * prob:g}% interval", ylim=(0, 1))
-    _label_time(axis, times)
+        return fan(pd.Series(data.values, data.index, name=data.name), ahead, prob)
+    table = ahead(interval_ends(prob)).to_numpy().reshape(steps, len(data.labels), -1)
+    (mean, _, lower, upper), times = table.T, continued(data.index, data.future(steps))[1]
+    figure, axis = new_figure(size=(8, 3.5))
+    likeliest = np.sort(np.argsort(-mean.max(axis=1))[: len(COLOURS)])
+    for j, colour in zip(likeliest, COLOURS, strict=False):
+        axis.fill_between(times, lower[j], upper[j], color=colour, alpha=0.2, linewidth=0)
+        axis.plot(times, mean[j], ".-", color=colour, label=plain(data.labels[j], 20))
+    axis.set(ylabel=f"probability, with {100 * prob:g}% interval", ylim=(0, 1))
+    label_time(axis, times)
     figure.legend(**_LEGEND)
     return figure
 

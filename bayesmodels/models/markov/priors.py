@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesmodels.errors import InputError
+from bayesmodels.inputs.arrays import finite
 from bayesmodels.inputs.options import choice, listing, number
 from bayesmodels.inputs.sequences import Sequences
 from bayesmodels.models.markov.emissions import (
@@ -14,7 +15,6 @@ from bayesmodels.models.markov.emissions import (
     NormalEmission,
     PoissonEmission,
 )
-from bayesmodels.models.markov.matrix import finite
 from bayesmodels.models.tables.dirichlet import concentrations
 from bayesmodels.priors import Dirichlet, Normal
 

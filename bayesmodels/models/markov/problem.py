@@ -12,9 +12,9 @@ from typing import Any, Self
 import numpy as np
 
 from bayesmodels.errors import InputError
+from bayesmodels.inputs.arrays import probabilities
 from bayesmodels.inputs.sequences import Sequences
 from bayesmodels.models.markov.emissions import Emission
-from bayesmodels.models.markov.matrix import probabilities
 from bayesmodels.models.posterior import Draws
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.hidden_steps import filter_each

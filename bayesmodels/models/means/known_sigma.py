@@ -10,13 +10,14 @@ import pandas as pd
 import pymc as pm
 from scipy import special
 
+from bayesmodels.inputs.options import no_options
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.samples import Sample
 from bayesmodels.models.abilities import Check, Estimates
 from bayesmodels.models.checks import by_p_value, prior_pull
 from bayesmodels.models.family import ExactFamily
-from bayesmodels.models.frequentist import estimate_table, no_options, single_null, t_test
+from bayesmodels.models.frequentist import estimate_table, single_null, t_test
 from bayesmodels.models.means import common
 from bayesmodels.models.posterior import Draws, ExactPosterior
 from bayesmodels.models.provenance import LEVEL, Improper, Observations
@@ -103,7 +104,7 @@ class KnownSigmaMean(ExactFamily):
         return common.prior_mass(self.prior, inequalities, "mu")
 
     def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
-        no_options(options)
+        no_options("classical", options)
         mean, se = self.sample.mean, self.standard_error
         test = None if null is None else t_test(single_null(null)[1], mean, se, np.inf)
         table = estimate_table(["mu"], mean, se, np.inf, levels)

@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 from scipy import special
 
 from bayesmodels.errors import InputError, UndefinedBayesFactor
+from bayesmodels.inputs.options import no_options
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.samples import Sample
@@ -212,7 +213,7 @@ class Means(ExactFamily):
         return checks + [check for sample in self.samples for check in common.shape_checks(sample)]
 
     def classical(self, null: Region | None, levels: np.ndarray, **options: Any) -> Estimates:
-        frequentist.no_options(options)
+        no_options("classical", options)
         location = self.location
         sizes, squares, se = location.sizes, location.sums_of_squares, location.standard_error
         sigmas, sigma_df = np.sqrt(location.variances), sizes - 1

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from bayesmodels.errors import InputError
-from bayesmodels.inputs.options import choice
+from bayesmodels.inputs.options import choice, no_options
 from bayesmodels.inputs.regions import Region
 from bayesmodels.models import frequentist
 from bayesmodels.models.abilities import Check, Estimates, Test
@@ -36,7 +36,7 @@ def estimates(
     **options: Any,
 ) -> Estimates:
     """Minimise Σ e′D⁻¹e. An unknown D is E′E / n, from the residuals of the step before."""
-    frequentist.no_options(options, "method")
+    no_options("classical", options, "method")
     choice(method, "method", tuple(_METHODS))
     noise, labels, size = family.noise, family.parameters.labels, len(family.coefficients)
     if isinstance(noise, KnownNoise):
@@ -108,16 +108,7 @@ def _covariance_table(
 def _wald(null: Region, estimate: Array, spread: Array) -> Test:
     if null.involved[-1] >= len(estimate):
         raise InputError("The classical tests of a system are of coefficients, or 'independence'.")
-    null = null.leading(len(estimate))
-    if len(null) == 1 or len(null.inequalities):
-        row, interval = frequentist.single_null(null)
-        se = float(np.linalg.norm(row @ spread))
-        return frequentist.t_test(interval, row @ estimate, se, np.inf)
-    null.solve()  # Refuses equalities that contradict each other.
-    loadings, gaps = null.rows @ spread, null.rows @ estimate - null.lower
-    se = np.linalg.norm(loadings, axis=1)
-    z, _, df, _ = np.linalg.lstsq(loadings / se[:, None], gaps / se, rcond=1e-12)
-    return Test("Wald test", float(special.chdtrc(df, z @ z)), float(z @ z), (int(df),))
+    return frequentist.wald_test(null.leading(len(estimate)), estimate, spread)
 
 
 def separate_residuals(family: "SystemFamily") -> Array:

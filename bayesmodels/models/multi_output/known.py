@@ -21,7 +21,7 @@ from bayesmodels.numerics.arrays import Array, blocks
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular, log_determinant
 from bayesmodels.numerics.logspace import Estimate, log_of
 from bayesmodels.numerics.marginals import Marginal
-from bayesmodels.numerics.student import StudentMixture, student_moments, student_quantile
+from bayesmodels.numerics.student import StudentMixture, normal_mixture_summary
 from bayesmodels.numerics.system_moments import Reduced
 from bayesmodels.sampling.chains import Settings
 
@@ -141,10 +141,6 @@ class NormalMixture(ExactPosterior):
             loadings = family.loadings(matrix[rows]).reshape(noise[rows].size, -1)
             loc = loadings[:, :-1] @ self.means.T + loadings[:, -1:]
             variances = np.sum((loadings[:, :-1] @ self.spreads) ** 2, axis=2).T
-            mixture = self.weights, loc, np.sqrt(variances + noise[rows].reshape(-1, 1)), np.inf
-            mean, variance = student_moments(*mixture)
-            ends = [student_quantile(*mixture, level) for level in levels]
-            table[rows] = np.stack([mean, np.sqrt(variance), *ends], axis=-1).reshape(
-                -1, noise.shape[1], 4
-            )
+            scale = np.sqrt(variances + noise[rows].reshape(-1, 1))
+            table[rows].flat = normal_mixture_summary(self.weights, loc, scale, levels)
         return by_output(table, system.outputs, frame.index)

@@ -15,7 +15,7 @@ from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.terms import Term
 from bayesmodels.models import coefficients
-from bayesmodels.models.abilities import Check
+from bayesmodels.models.abilities import Check, Searchable
 from bayesmodels.models.distributions import LinearNormal
 from bayesmodels.models.factory import data
 from bayesmodels.models.multi_output.base import SystemFamily
@@ -28,13 +28,11 @@ from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.system_moments import Patterns, whitened
-from bayesmodels.priors import BetaBinomial
 from bayesmodels.sampling.structure import setting
-from bayesmodels.search.space import ModelPrior
 
 
 @dataclass(frozen=True, eq=False)
-class LinearSystem(SystemFamily):
+class LinearSystem(SystemFamily, Searchable):
     """Output j has the mean X_j b_j, where b = offset + basis · β."""
 
     patterns: Patterns
@@ -53,18 +51,6 @@ class LinearSystem(SystemFamily):
     @property
     def terms(self) -> Sequence[Term]:
         return self.layout.terms
-
-    @property
-    def required_terms(self) -> Sequence[str]:
-        return ()
-
-    @property
-    def model_prior(self) -> ModelPrior:
-        return BetaBinomial()
-
-    @property
-    def search_methods(self) -> Sequence[str]:
-        return ()
 
     @cached_property
     def improper(self) -> frozenset[Improper]:

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from bayesmodels.inputs.options import interval_ends
 from bayesmodels.models.figures import COLOURS, GREY, new_figure, plain
 from bayesmodels.models.multi_output import prediction
 from bayesmodels.models.posterior import Draws
+from bayesmodels.models.series_plots import label_time, times_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,10 +36,8 @@ def plot_fitted(
 ) -> "Figure":
     """Draw each output row by row, with its mean and its prediction interval."""
     (figure, axes), system = _panels(family), family.system
-    index = system.frame.index
-    is_ordered = pd.api.types.is_numeric_dtype(index) and index.is_monotonic_increasing
-    shown = slice(None, None, -(-len(index) // _MOST_ROWS))
-    x = (index.to_numpy() if is_ordered else np.arange(len(index)))[shown]
+    shown = slice(None, None, -(-len(system.frame) // _MOST_ROWS))
+    x = times_of(system.frame.index)[shown]
     table = prediction.summarise(family, draws, None, interval_ends(prob), rng, shown)
     for j, axis in enumerate(axes):
         own = table.loc[system.outputs[j]]
@@ -48,8 +46,7 @@ def plot_fitted(
         )
         axis.plot(x, own["mean"], color=COLOURS[0], label="mean")
         axis.plot(x, system.values[shown, j], "o", color=COLOURS[1], ms=3, label="observed")
-        axis.locator_params(axis="x", nbins=4, integer=True)
-    figure.supxlabel(plain(index.name) if is_ordered and index.name else "row", fontsize="medium")
+        label_time(axis, x.rename(x.name or "row"), 4)
     figure.legend(
         *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
     )

@@ -9,6 +9,7 @@ from xarray import DataArray
 
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.options import Seed, interval_ends, seed_value
+from bayesmodels.models.counting import summarise_draws
 from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws
 from bayesmodels.models.responses import with_response
 from bayesmodels.numerics.arrays import Array, blocks
@@ -32,9 +33,7 @@ def _at(covariances: Array, rows: Any) -> Array:
 
 
 def _summary(means: Array, variances: Array | float, values: Array, levels: Array) -> Array:
-    """Take the moments from those given each draw, which is more accurate than from ``values``."""
-    ends = np.quantile(values, levels, axis=0, method="inverted_cdf")
-    return np.stack([means.mean(axis=0), np.sqrt(means.var(axis=0) + variances), *ends], axis=-1)
+    return summarise_draws(np.moveaxis(values, 0, -1), levels, np.moveaxis(means, 0, -1), variances)
 
 
 def summarise(

@@ -26,10 +26,7 @@ class SystemSubmodels(Submodels):
 
     def __init__(self, full: LinearSystem, space: TermSpace, score: str) -> None:
         self.full, self.space, self._integrates = full, space, score == "evidence"
-        self._owner = np.full(len(full.coefficients) + 1, len(space.free))
-        for j, term in enumerate(space.free):
-            self._owner[list(term.columns)] = j
-        is_forced = self._owner[:-1] == len(space.free)
+        is_forced = self.present(np.zeros(1, space.dtype))[0, :-1]
         if self._integrates and (full.prior.is_flat & ~is_forced).any():
             raise UndefinedBayesFactor(
                 "A flat prior on the coefficients is improper, so it gives no Bayes factors "
@@ -54,8 +51,7 @@ class SystemSubmodels(Submodels):
 
     def present(self, masks: Array) -> Array:
         """Mark the coefficients of some models, and a last element that is always there."""
-        states = np.column_stack([self.space.states_of(masks), np.ones(len(masks), dtype=bool)])
-        return np.ascontiguousarray(states[:, self._owner])
+        return self.space.columns_of(masks, len(self.full.coefficients) + 1)
 
     def scores(self) -> Iterator[Scored]:
         self.space.require_few_models(MOST_MODELS)

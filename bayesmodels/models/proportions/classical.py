@@ -8,10 +8,10 @@ import scipy
 from scipy import special
 
 from bayesmodels.errors import InputError
-from bayesmodels.inputs.options import choice
+from bayesmodels.inputs.options import choice, no_options
 from bayesmodels.inputs.regions import Interval, Region
 from bayesmodels.models.abilities import Estimates, Test
-from bayesmodels.models.frequentist import estimate_table, no_options, sided, single_null
+from bayesmodels.models.frequentist import estimate_table, sided, single_null
 from bayesmodels.models.proportions.posterior import Ties, binomial_kernel, log_choose
 
 
@@ -25,7 +25,7 @@ def classical_proportions(
     **options: Any,
 ) -> Estimates:
     """Estimate each p by successes / trials, with Wald or exact (Clopper-Pearson) intervals."""
-    no_options(options, "interval")
+    no_options("classical", options, "interval")
     choice(interval, "interval", ("wald", "exact"))
     if not trials.all():
         raise InputError("A proportion with no trials has no classical estimate.")

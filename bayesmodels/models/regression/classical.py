@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from bayesmodels.errors import InputError
+from bayesmodels.inputs.options import no_options
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.models import frequentist
@@ -22,7 +22,7 @@ def least_squares_estimates(
     **options: Any,
 ) -> Estimates:
     """Estimate β by (X′WX)⁻¹X′Wy and σ² by SSE / (n − k)."""
-    frequentist.no_options(options)
+    no_options("classical", options)
     df, residual = squares.rows - squares.size, float(squares.residual_squares)
     if df < 1 or squares.is_perfect():
         raise InputError(
@@ -44,15 +44,4 @@ def least_squares_estimates(
 def _test(null: Region, estimate: np.ndarray, spread: np.ndarray, df: int) -> Test:
     if null.involved[-1] >= len(estimate):
         raise InputError("The classical tests of a regression are about its coefficients.")
-    null = null.leading(len(estimate))
-    if len(null) == 1 or len(null.inequalities):
-        row, interval = frequentist.single_null(null)
-        return frequentist.t_test(interval, row @ estimate, float(np.linalg.norm(row @ spread)), df)
-    # Solving first leaves one equation for each coefficient that the null really determines.
-    offset, basis, free = null.solve()
-    rows = np.eye(len(estimate))
-    rows[:, free] -= basis
-    rows, offset = np.delete(rows, free, axis=0), np.delete(offset, free)
-    root = np.linalg.qr((rows @ spread).T, mode="r")
-    f = float(np.mean(((rows @ estimate - offset) @ invert_triangular(root)) ** 2))
-    return Test("F test", float(special.fdtrc(len(rows), df, f)), f, (len(rows), df))
+    return frequentist.wald_test(null.leading(len(estimate)), estimate, spread, df)

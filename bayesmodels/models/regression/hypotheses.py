@@ -6,8 +6,8 @@ import numpy as np
 
 from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.inputs.regions import Region
+from bayesmodels.models.coefficient_priors import CoefficientPrior
 from bayesmodels.models.coefficients import centred_on, elliptical_probability, no_prior_probability
-from bayesmodels.models.linear import CoefficientPrior
 from bayesmodels.models.regression.priors import has_random_g
 from bayesmodels.numerics.axes import Axis
 from bayesmodels.numerics.chi import ScaleMixture

@@ -18,9 +18,10 @@ from bayesmodels.inputs.regions import Region
 from bayesmodels.models import coefficients
 from bayesmodels.models.abilities import Check, Estimates, Search, Submodels
 from bayesmodels.models.adequacy import Equation, adequacy_checks
+from bayesmodels.models.coefficient_priors import read_prior
 from bayesmodels.models.factory import build, data
 from bayesmodels.models.family import ExactFamily
-from bayesmodels.models.linear import LinearFamily, interpret
+from bayesmodels.models.linear import LinearFamily
 from bayesmodels.models.posterior import Draws
 from bayesmodels.models.provenance import LEVEL, SCALE, Improper, Observations
 from bayesmodels.models.recipes import factory
@@ -86,7 +87,7 @@ def regression(
         )
     coefficients.require_independent(squares, design.columns, intercept)
     prior = ZellnerSiow() if prior is None else prior
-    if not (found := interpret(prior, design.columns, int(intercept), squares.rows)):
+    if not (found := read_prior(prior, design.columns, int(intercept), squares.rows)):
         raise InputError(
             f"{prior!r:.80} is not a prior for regression coefficients. Use ZellnerSiow, GPrior, "
             "HyperG, InverseG, NormalInverseGamma, Normal, Flat or Jeffreys."

@@ -5,6 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from bayesmodels.models.coefficient_priors import CoefficientPrior, precision_root
 from bayesmodels.models.distributions import (
     LinearNormal,
     Lomax,
@@ -12,7 +13,6 @@ from bayesmodels.models.distributions import (
     ScaleInvariant,
     ScaleMixedNormal,
 )
-from bayesmodels.models.linear import CoefficientPrior, precision_root
 from bayesmodels.models.transforms import Whitened
 from bayesmodels.numerics.g_mixtures import FixedG, HarmonicG, HyperGDensity, InverseGammaG
 from bayesmodels.numerics.least_squares import LeastSquares

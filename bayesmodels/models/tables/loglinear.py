@@ -16,7 +16,7 @@ from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.tables import cells_of_records, read_cells
 from bayesmodels.inputs.terms import Term, find_terms, spelling
 from bayesmodels.models.factory import build
-from bayesmodels.models.glm.factory import assemble, checked, noting
+from bayesmodels.models.glm.assembly import assemble, checked, noting
 from bayesmodels.models.glm.model import Glm
 from bayesmodels.models.linear_plots import cell_residuals
 from bayesmodels.models.posterior import Draws

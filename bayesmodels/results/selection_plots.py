@@ -1,0 +1,81 @@
+"""The plots of a search over models."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bayesmodels.errors import InputError
+from bayesmodels.models.figures import (
+    COLOURS,
+    MOST_ROWS,
+    new_figure,
+    rows_figure,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_MODELS = 40
+
+
+def inclusion(table: pd.DataFrame) -> "Figure":
+    """Draw each term's posterior inclusion probability, with its prior marked."""
+    shown = table.iloc[np.sort(np.argsort(-table.posterior.to_numpy(), kind="stable")[:MOST_ROWS])]
+    figure, axes = rows_figure(shown.index, len(table), "term")
+    axes.barh(range(len(shown)), shown.posterior, color=COLOURS[0], label="posterior")
+    axes.plot(
+        shown.prior,
+        range(len(shown)),
+        "|",
+        color=COLOURS[4],
+        markersize=11,
+        markeredgewidth=2.5,
+        label="prior",
+    )
+    axes.set(xlabel="inclusion probability", xlim=(0, 1))
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    return figure
+
+
+def top_models(table: pd.DataFrame, present: np.ndarray, probabilities: np.ndarray) -> "Figure":
+    """Map the terms of the best models, each as wide as it is probable."""
+    shown = np.sort(np.argsort(-table.posterior.to_numpy(), kind="stable")[:MOST_ROWS])
+    figure, axes = rows_figure(table.index[shown], len(table), "term")
+    edges = np.append(0, np.cumsum(probabilities[:_MOST_MODELS]))
+    filled = np.ma.masked_equal(present[:_MOST_MODELS, shown].T * 1.0, 0)
+    axes.pcolormesh(
+        edges,
+        np.arange(len(shown) + 1) - 0.5,
+        filled,
+        cmap="Blues",
+        vmin=0,
+        vmax=1.3,
+        edgecolors="white",
+        linewidth=0.4,
+    )
+    axes.set_xlabel(f"cumulative probability of the best {len(edges) - 1} models")
+    return figure
+
+
+def orders(models: pd.DataFrame) -> "Figure":
+    """Draw the posterior over one or two numbers that index the models."""
+    names = [name for name in models.columns[4:] if models[name].nunique() > 1][:2]
+    if not names:
+        raise InputError(
+            "These models are sets of terms, not orders. Plot 'inclusion' or 'models'."
+        )
+    figure, axes = new_figure(size=(5.5, 4))
+    shares = models.groupby(names).probability.sum()
+    if len(names) == 1:
+        axes.bar(shares.index, shares)
+        axes.set(xlabel=names[0], ylabel="posterior probability", xticks=shares.index)
+        return figure
+    grid = shares.unstack(fill_value=0.0)
+    mesh = axes.pcolormesh(grid.columns, grid.index, grid, cmap="Blues", vmin=0, edgecolors="white")
+    for (first, second), share in shares[shares >= 0.005].items():
+        colour = "white" if share > 0.6 * shares.max() else "black"
+        axes.text(second, first, f"{share:.2f}", ha="center", va="center", color=colour)
+    axes.set(xlabel=names[1], ylabel=names[0], xticks=grid.columns, yticks=grid.index)
+    figure.colorbar(mesh, label="posterior probability")
+    return figure

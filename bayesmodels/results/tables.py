@@ -1,0 +1,39 @@
+"""The tables of a fit's checks and of its interactions."""
+
+import pandas as pd
+
+from bayesmodels.errors import InputError
+from bayesmodels.inference.fitting import Fitted
+from bayesmodels.inference.sampled import SampledPosterior
+from bayesmodels.inputs.options import interval_ends
+from bayesmodels.models.abilities import Check, Checks, Searchable
+from bayesmodels.models.posterior import Draws
+
+
+def checks(fitted: Fitted, draws: Draws) -> pd.DataFrame:
+    """Tabulate the family's checks, and then the sampler's."""
+    family, posterior = fitted.family, fitted.posterior
+    found = family.checks(draws, fitted.settings.rng(16)) if isinstance(family, Checks) else []
+    if isinstance(posterior, SampledPosterior):
+        size = posterior.summary(interval_ends(0.95))["ess_bulk"].min()
+        verdict = "; ".join(posterior.problems) or "the sampler passed its checks"
+        found.append(Check("least effective sample size", size, verdict, not posterior.problems))
+    table = pd.DataFrame(found, columns=["name", "value", "verdict", "passed"])
+    return (
+        table.set_index("name").rename_axis("check").astype({"value": float, "passed": "boolean"})
+    )
+
+
+def interactions(fitted: Fitted) -> pd.DataFrame:
+    """Test each interaction against the model without it and those that contain it."""
+    family, labels = fitted.family, fitted.posterior.parameters.labels
+    if not isinstance(family, Searchable):
+        raise InputError("Only an unchanged model with a formula has interactions.")
+    rows = {}
+    for term in family.terms:
+        if len(term.factors) > 1 and term.name not in family.required_terms:
+            columns = (j for t in family.terms if t == term or t.contains(term) for j in t.columns)
+            found = fitted.compare(", ".join(f"{labels[j]} = 0" for j in columns))
+            rows[term.name] = -found.ratio.log, found.ratio.error, found.meaning
+    table = pd.DataFrame(list(rows.values()), list(rows), ["log_bf", "error", "without"])
+    return table.rename_axis("term")
