@@ -4,13 +4,15 @@ import sys
 
 import numpy as np
 
-from calibration import cases, series_cases, trials
+from calibration import cases, series_cases, system_cases, trials
 
-TRIALS, REPEATS, LEVEL = 300, 30, 0.001
+TRIALS, SAMPLES, SEEDS, LEVEL = 300, 10, 5, 0.001
+# A standard deviation on f degrees of freedom has a relative standard error of 1 / √(2f).
+WIDEST = 1 + 3.3 / np.sqrt(2 * SAMPLES * (SEEDS - 1))
 
 print("| Case | Ranks: p | 90% coverage | Mean P(null) | Spread / error |\n|---|---|---|---|---|")
 failed = []
-for name, case in (cases.CASES | series_cases.CASES).items():
+for name, case in (cases.CASES | series_cases.CASES | system_cases.CASES).items():
     if not any(part in name for part in sys.argv[1:] or [name]):
         continue
     ranks = trials.ranks(case, TRIALS, seed=1)
@@ -18,10 +20,11 @@ for name, case in (cases.CASES | series_cases.CASES).items():
     cells, passed = [name, f"{p_value:.2g}", f"{covered:.3f}", "", ""], p_value > LEVEL
     if case.hypothesis:
         mean, error = trials.average(trials.null_probabilities(case, TRIALS, seed=2))
-        ratio = trials.spread_over_error(case, REPEATS, seed=3)
-        cells[3:] = f"{mean:.3f} ± {error:.3f}", "exact" if np.isnan(ratio) else f"{ratio:.2f}"
-        # A standard deviation of r values has a relative standard error of 1 / √(2 (r − 1)).
-        passed &= abs(mean - 0.5) < 3.3 * error and not ratio > 1 + 3.3 / np.sqrt(2 * REPEATS - 2)
+        cells[3], passed = f"{mean:.3f} ± {error:.3f}", passed and abs(mean - 0.5) < 3.3 * error
+    if case.hypothesis or case.search:
+        ratio = trials.spread_over_error(case, SAMPLES, SEEDS, seed=3)
+        cells[4] = "exact" if np.isnan(ratio) else f"{ratio:.2f}"
+        passed &= not ratio > WIDEST
     print("|", " | ".join(cells), "|", flush=True)
     failed += [] if passed else [name]
 sys.exit(f"Failed: {'; '.join(failed)}" if failed else 0)

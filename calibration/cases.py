@@ -12,7 +12,7 @@ import pymc as pm
 from scipy import special
 
 import bayesmodels as bm
-from calibration.trials import Case
+from calibration.trials import Case, on_one_side
 
 
 def proportion(rng, null):
@@ -35,6 +35,15 @@ def two_means(rng, null):
     delta = 0.0 if null else 0.5**0.5 * rng.standard_cauchy()
     model = bm.mean_difference(rng.normal(delta, 1, 3), rng.normal(0, 1, 7))
     return model, {"difference": delta, "delta": delta, "sigma": 1}
+
+
+def unequal_spreads(rng, null):
+    """The ratio of the two σ has no invariance, so it is spread far beyond what data resolve."""
+    delta, sigma = 0.0 if null else 0.5**0.5 * rng.standard_cauchy(), np.exp(rng.uniform(-8, 8, 2))
+    difference = delta * np.sqrt(np.mean(sigma**2))
+    x, y = rng.normal(difference, sigma[0], 5), rng.normal(0, sigma[1], 8)
+    truth = {"difference": difference, "delta": delta, "sigma": sigma}
+    return bm.mean_difference(x, y, equal_variance=False), truth
 
 
 def predictors(rng, rows):
@@ -70,11 +79,32 @@ def glm(family, link, rows, rng, null):
     x, beta = predictors(rng, rows).iloc[:, :2] / 2, rng.normal(size=3) * [1, 1, not null]
     linear, truth = beta[0] + x @ beta[1:], {"beta": beta}
     if family == "binomial":
-        inverse = {"logit": special.expit, "cloglog": lambda eta: -np.expm1(-np.exp(eta))}[link]
-        y = rng.binomial(1, inverse(linear))
+        inverses = {"logit": special.expit, "probit": special.ndtr}
+        y = rng.binomial(1, inverses.get(link, lambda eta: -np.expm1(-np.exp(eta)))(linear))
+    elif family == "negative_binomial":
+        truth["alpha"] = alpha = 0.3 / rng.gamma(0.4)
+        y = rng.poisson(rng.gamma(alpha, np.exp(linear) / alpha))
     else:
         y = rng.poisson(np.exp(linear))
     return bm.glm("y ~ .", x.assign(y=y), family=family, link=link, prior=bm.Normal(0, 1)), truth
+
+
+def identity_link(rng, null):
+    """The prior is cut off where any row's probability would leave (0, 1)."""
+    x = np.linspace(-1, 1, 5)
+    while True:
+        beta = rng.normal(0, 0.5, 2) * [1, not null]
+        if (np.abs((p := beta[0] + beta[1] * x) - 0.5) < 0.5).all():
+            break
+    data, options = {"x": x, "y": rng.binomial(4, p)}, {"trials": 4, "prior": bm.Normal(0, 0.5)}
+    return bm.glm("y ~ x", data, family="binomial", link="identity", **options), {"beta": beta}
+
+
+def glm_search(rng, null):
+    x, included = predictors(rng, 20) / 2, rng.random(3) < rng.random()
+    y = rng.poisson(np.exp(rng.normal() + x @ (rng.normal(size=3) * included)))
+    model = bm.glm("y ~ .", x.assign(y=y), family="poisson", prior=bm.Normal(0, 1))
+    return model, {"model": " + ".join(x.columns[included]) or "1"}
 
 
 def default_logistic(rng, null):
@@ -112,7 +142,7 @@ def own_model(rng, null):
     return model, {"mu": mu, "tau": tau}
 
 
-logistic = partial(glm, "binomial", "logit", 15)
+logistic, poisson = partial(glm, "binomial", "logit", 15), partial(glm, "poisson", "log", 8)
 
 CASES = {
     "Proportion, 12 trials": Case(proportion, "p = 0.3"),
@@ -120,6 +150,7 @@ CASES = {
     "Two proportions": Case(two_proportions, "p[A] = p[B]"),
     "One mean, 4 values": Case(one_mean, "delta = 0"),
     "Two means, 3 and 7 values": Case(two_means, "delta = 0"),
+    "Two means, unequal variances": Case(unequal_spreads, "delta = 0"),
     "Zellner-Siow regression, 10 rows": Case(zellner_siow, "c = 0"),
     "Hyper-g regression, 10 rows": Case(hyper_g, "c = 0"),
     "Search of regressions, listed": Case(regression_search, search="enumerate"),
@@ -128,7 +159,12 @@ CASES = {
     "Logistic, 15 rows, by NUTS": Case(logistic, method="nuts"),
     "Logistic, 100 rows, default prior": Case(default_logistic, "c = 0"),
     "Complementary log-log, 15 rows": Case(partial(glm, "binomial", "cloglog", 15), "b = 0"),
-    "Poisson, 8 rows": Case(partial(glm, "poisson", "log", 8), "b = 0"),
+    "Poisson, 8 rows": Case(poisson, "b = 0"),
+    "Poisson, the sign of a slope": Case(on_one_side(poisson, lambda t: t["beta"][1] > 0), "a > 0"),
+    "Probit, 15 rows": Case(partial(glm, "binomial", "probit", 15), "b = 0"),
+    "Identity link, 20 trials": Case(identity_link, "x = 0"),
+    "Negative binomial, 20 rows": Case(partial(glm, "negative_binomial", "log", 20), "b = 0"),
+    "Search of Poisson regressions": Case(glm_search, search="auto"),
     "Sparse log-linear table": Case(sparse_table, "a:b = 0"),
     "Two-way table, 15 counts": Case(two_way_table, "independence"),
     "Hand-written hierarchy": Case(own_model, "mu = 0", "metropolis"),

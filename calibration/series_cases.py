@@ -1,4 +1,4 @@
-"""Cases of time series, Markov models and systems, under the same rules as `cases`."""
+"""Cases of time series and Markov models, under the same rules as `cases`."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import linalg, signal
 
 import bayesmodels as bm
-from calibration.trials import Case
+from calibration.trials import Case, on_one_side
 
 
 def stationary_coefficients(rng, order):
@@ -35,6 +35,15 @@ def arma(rng, null):
     y = series(rng, ar, ma)
     y[[7, 20, 21]] = np.nan
     return bm.arma(y, 1, 1), {"ar": ar, "ma": ma, "mu": 0, "sigma": 1}
+
+
+def seasonal_with_a_regressor(rng, null):
+    ar, seasonal = rng.uniform(-1, 1, 2)
+    x = rng.normal(size=41).cumsum()
+    beta = 0.0 if null else rng.normal() / np.diff(x).std()
+    y = np.append(0, series(rng, [ar], [0, 0, 0, seasonal]).cumsum()) + beta * x
+    model = bm.ar(y, 1, d=1, seasonal=(0, 0, 1, 4), exog=x)
+    return model, {"ar": ar, "seasonal_ma": seasonal, "mu": 0, "beta": beta, "sigma": 1}
 
 
 def inverse_roots(rng, null):
@@ -70,11 +79,17 @@ def hidden(emission, rng, null, states=2):
     if emission == "poisson":
         truth, prior = {"rate": np.sort(rng.gamma(2, 2, states))}, {"rate": (2, 0.5)}
         y = rng.poisson(truth["rate"][visited])
+    elif emission == "categorical":
+        shares = rng.dirichlet(np.ones(3), states)
+        truth, prior = {"emission": shares[np.argsort(shares @ np.arange(3))]}, None
+        y = pd.Categorical([rng.choice(3, p=p) for p in truth["emission"][visited]], range(3))
     else:
         mu, sigma = np.sort(rng.normal(0, 1.5, states)), rng.gamma(3, 1 / 2, states) ** -0.5
         truth, prior = {"mu": mu, "sigma": sigma}, {"mu": bm.Normal(0, 1.5), "variance": (3, 2)}
         y = rng.normal(mu[visited], sigma[visited])
-    return bm.hmm(y, 2, emission=emission, prior=prior), truth | {"transition": transition}
+    return bm.hmm(y, max(states, 2), emission=emission, prior=prior), truth | {
+        "transition": transition
+    }
 
 
 def state_count(rng, null):
@@ -82,28 +97,18 @@ def state_count(rng, null):
     return hidden("poisson", rng, null, states)[0], {"states": states}
 
 
-def system(covariance, rows, rng, null):
-    beta, known = rng.normal(size=4) * [1, 1, 1, not null], np.array([[1, 0.7], [0.7, 1]])
-    x = rng.normal(size=(2, rows))
-    errors = rng.multivariate_normal([0, 0], np.eye(2) if covariance == "diagonal" else known, rows)
-    y = beta[::2] + x.T * beta[1::2] + errors
-    y[0, 0] = y[1:3, 1] = np.nan
-    data = pd.DataFrame(np.hstack([x.T, y]), columns=["a", "b", "u", "v"])
-    is_known = covariance == "known"
-    options = {"covariance": known, "prior": bm.Normal(0, 1)} if is_known else {}
-    options = {"covariance": covariance, "prior": bm.Flat()} | options
-    return bm.multi_output(["u ~ a", "v ~ b"], data, **options), {"beta": beta}
-
-
 CASES = {
     "ARMA(1,1), 40 points with gaps": Case(arma, "ma[1] = 0"),
+    "ARMA(1,1), the sign of a lag": Case(on_one_side(arma, lambda t: t["ar"][0] > 0), "ar[1] > 0"),
+    "Seasonal ARIMA with a regressor": Case(seasonal_with_a_regressor, "x1 = 0"),
     "AR(2) by reversible jump, 40 points": Case(inverse_roots, method="reversible-jump"),
     "Search of ARMA orders, 40 points": Case(orders, search="auto"),
     "Markov chain, 20 steps": Case(chain, "independence"),
     "Normal HMM, overlapping states": Case(partial(hidden, "normal")),
-    "Poisson HMM, overlapping states": Case(partial(hidden, "poisson")),
+    "Poisson HMM, overlapping states": Case(
+        on_one_side(partial(hidden, "poisson"), lambda t: t["rate"][1] > 5), "rate[1] > 5"
+    ),
+    "Poisson HMM, 3 states": Case(partial(hidden, "poisson", states=3)),
+    "Categorical HMM": Case(partial(hidden, "categorical")),
     "Search of state counts": Case(state_count, search="auto"),
-    "System with a known covariance, 8 rows": Case(partial(system, "known", 8), "v:b = 0"),
-    "System with a diagonal covariance, 8 rows": Case(partial(system, "diagonal", 8)),
-    "System with a full covariance, 80 rows": Case(partial(system, "full", 80)),
 }

@@ -15,7 +15,8 @@ class Case:
     """``simulate(rng, null)`` draws parameters and data; it returns a model and the truth.
 
     The truth gives values by variable or, if ``search`` names a method of ``select``, the columns
-    of the true row of ``models``. With ``null`` true it simulates under ``hypothesis``.
+    of the true row of ``models``. With ``null`` true it simulates under ``hypothesis``, with false
+    under the alternative, and with None from the whole prior.
     """
 
     simulate: Callable
@@ -24,15 +25,36 @@ class Case:
     search: str | None = None
 
 
-def _trial(case, rng, null=False):
-    """Simulate and fit, silencing the warnings that awkward data are meant to raise."""
+def on_one_side(simulate, holds):
+    """Make a simulator for an inequality, which is the null, and its complement."""
+
+    def conditioned(rng, null):
+        while True:
+            model, truth = simulate(rng, False)
+            if null is None or holds(truth) == null:
+                return model, truth
+
+    return conditioned
+
+
+def _simulate(case, rng, null):
+    with warnings.catch_warnings(action="ignore", category=bm.DataWarning):
+        return case.simulate(rng, null)
+
+
+def _analyse(case, model, seed):
+    """Fit or search, silencing the warnings that awkward data are meant to raise."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bm.DataWarning)
         warnings.simplefilter("ignore", bm.ConvergenceWarning)
-        model, truth = case.simulate(rng, null)
         if case.search:
-            return bm.select(model, method=case.search, seed=rng), truth
-        return bm.fit(model, method=case.method, seed=rng, progress=False), truth
+            return bm.select(model, method=case.search, seed=seed)
+        return bm.fit(model, method=case.method, seed=seed, progress=False)
+
+
+def _trial(case, rng, null=None):
+    model, truth = _simulate(case, rng, null)
+    return _analyse(case, model, rng), truth
 
 
 def _rank_of_values(fit, truth, rng):
@@ -79,12 +101,25 @@ def average(probabilities):
     return probabilities.mean(), np.sqrt(variance) / 2
 
 
-def spread_over_error(case, repeats, seed):
-    """Return the spread of a log Bayes factor over seeds, over its stated error; NaN if exact."""
-    fit, _ = _trial(case, np.random.default_rng(seed))
-    factors = [
-        bm.fit(fit.model, method=case.method, seed=each).bayes_factor(case.hypothesis)
-        for each in range(repeats)
-    ]
-    stated = np.sqrt(np.mean([factor.error**2 for factor in factors]))
-    return np.std([factor.log for factor in factors], ddof=1) / stated if stated else np.nan
+def _logs_and_errors(case, model, seed):
+    """Return one log Bayes factor or, for a search, that of every model; then their errors."""
+    if case.search:
+        models = _analyse(case, model, seed).models.sort_values("model")
+        return models.log_bf.to_numpy(), models.error.to_numpy()
+    factor = _analyse(case, model, seed).bayes_factor(case.hypothesis)
+    return [factor.log], [factor.error]
+
+
+def spread_over_error(case, samples, seeds, seed):
+    """Return the spread of log Bayes factors over seeds, in their stated errors; NaN if exact.
+
+    It is pooled over several samples, half of them simulated under the null.
+    """
+    rng, squares = np.random.default_rng(seed), []
+    for sample in range(samples):
+        model = _simulate(case, rng, bool(sample % 2 and case.hypothesis))[0]
+        logs, errors = np.stack([_logs_and_errors(case, model, rng) for _ in range(seeds)], axis=1)
+        stated = np.mean(errors**2, axis=0)
+        is_sampled = (stated > 1e-12) & (stated < np.inf)
+        squares.extend(logs.var(axis=0, ddof=1)[is_sampled] / stated[is_sampled])
+    return np.sqrt(np.mean(squares)) if squares else np.nan

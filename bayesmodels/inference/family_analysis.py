@@ -24,6 +24,7 @@ from bayesmodels.models.family import Family
 from bayesmodels.models.posterior import Draws
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.chains import Settings
+from bayesmodels.sampling.importance import Student
 from bayesmodels.sampling.tails import JointDensity
 
 _MOST_COUNTED, _CHEAP_TO_COUNT = 25_000, 5_000
@@ -60,11 +61,11 @@ class FamilyAnalysis(SampledAnalysis):
             return super()._integrate()
         return Integral(*found, tuple(self.sampled.problems if "sampled" in vars(self) else ()))
 
-    def _joint_density(self) -> tuple[JointDensity, np.ndarray]:
+    def _joint_density(self) -> tuple[JointDensity, np.ndarray, Student | None]:
         if not isinstance(self.family, IntegratesItself):
             return super()._joint_density()
         density = self.family.joint_density(self.sampled.draws)
-        return density, density.unconstrain(self.sampled.draws)
+        return density, density.unconstrain(self.sampled.draws), None
 
     @cached_property
     def _truncated_prior(self) -> "FamilyAnalysis | None":

@@ -24,6 +24,7 @@ from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.chains import Chains, Settings
 from bayesmodels.sampling.density import LogDensity
 from bayesmodels.sampling.diagnostics import convergence_problems
+from bayesmodels.sampling.importance import Student
 from bayesmodels.sampling.nuts import sample_with_pymc
 from bayesmodels.sampling.tails import JointDensity, region_integral
 
@@ -130,13 +131,13 @@ class SampledAnalysis(Analysis):
             return counted
         return self._better_probability(inequalities, counted) or counted
 
-    def _joint_density(self) -> tuple[JointDensity, np.ndarray]:
-        """Return the density, and the draws as its points."""
-        density = self.samplers.density
-        return density, self.chains.points.reshape(-1, density.size)
+    def _joint_density(self) -> tuple[JointDensity, np.ndarray, Student | None]:
+        """Return the density, the draws as its points, and any proposal that made them."""
+        density, proposal = self.samplers.density, getattr(self.chains.weights, "proposal", None)
+        return density, self.chains.points.reshape(-1, density.size), proposal
 
     def _better_probability(self, inequalities: Region, counted: Estimate) -> Estimate | None:
-        (density, points), parameters = self._joint_density(), self.posterior.parameters
+        (density, points, bulk), parameters = self._joint_density(), self.posterior.parameters
         if len(points) < 5 * points.shape[1]:
             return None
         normals = np.vstack([inequalities.rows, -inequalities.rows])
@@ -148,7 +149,7 @@ class SampledAnalysis(Analysis):
             return values @ normals[:, inequalities.involved].T - needs
 
         rng = self.settings.rng(int(digest(normals, needs)[:15], 16))
-        if (mass := region_integral(density, margins, points, rng, AIM / 2)) is None:
+        if (mass := region_integral(density, margins, points, bulk, rng, AIM)) is None:
             return None
         found = mass / self._integral.value
         # A search from one point can miss a part of the region that the chains did visit.

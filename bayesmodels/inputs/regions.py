@@ -140,6 +140,10 @@ class Region:
         """Drop the parameters after the first ``count``, which no constraint may mention."""
         return replace(self, rows=self.rows[:, :count])
 
+    def narrowed(self) -> "Region":
+        """Drop all the parameters but those `involved`."""
+        return replace(self, rows=self.rows[:, self.involved])
+
     def relabelled(self, old: Sequence[str], new: Sequence[str]) -> "Region":
         """Restate the region for a model that has other parameters, but all those it mentions."""
         places, rows = {label: j for j, label in enumerate(new)}, np.zeros((len(self), len(new)))

@@ -23,10 +23,18 @@ def share_of_draws(
     ``draw`` makes so many draws of at least the variables that the region involves.
     """
     narrow = parameters.holding(region.involved)
-    region, hits, width = region.relabelled(parameters.labels, narrow.labels), 0, len(narrow)
+    region = region.relabelled(parameters.labels, narrow.labels)
+    return share_of_points(region, lambda count: narrow.flatten(draw(count)), enough)
+
+
+def share_of_points(
+    region: Region, draw: Callable[[int], Array], enough: float = np.inf
+) -> Estimate:
+    """Do as `share_of_draws` does, for draws that are the region's own points in rows."""
+    hits, width = 0, region.rows.shape[1]
     total = min(_MOST_DRAWS, max(_MOST_VALUES // width, 1000))
     for part in blocks(total, width, min(width * _BLOCK_DRAWS, 2**21)):
-        hits += region.contains(narrow.flatten(draw(part.stop - part.start))).sum()
+        hits += region.contains(draw(part.stop - part.start)).sum()
         if hits >= enough:
             break
     return Estimate.share(hits, part.stop)

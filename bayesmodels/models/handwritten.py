@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pymc as pm
@@ -27,6 +26,7 @@ from bayesmodels.inputs.regions import Region
 from bayesmodels.models.distributions import ImproperRV, LinearNormalRV
 from bayesmodels.models.provenance import Improper, Observations
 from bayesmodels.models.transforms import Reparametrised
+from bayesmodels.numerics.interrupts import held_interrupts
 from bayesmodels.sampling.graphs import interpret
 
 _IMPROPER = FlatRV, HalfFlatRV, ICARRV, ImproperRV
@@ -191,10 +191,8 @@ def prior_sampler(
         draw = pm.compile([], variables, random_seed=int(rng.integers(2**31)))
 
     def sample(count: int) -> dict[str, np.ndarray]:
-        # Numba crashes if an interrupt comes while it takes in a generator. Only the main
-        # thread is ever interrupted.
-        with ThreadPoolExecutor(1) as thread:
-            rows = thread.submit(lambda: [draw() for _ in range(count)]).result()
+        with held_interrupts():
+            rows = [draw() for _ in range(count)]
         return dict(zip(used, map(np.array, zip(*rows, strict=True)), strict=True))
 
     return sample

@@ -10,7 +10,10 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
+
+from bayesmodels.numerics.interrupts import held_interrupts
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -19,7 +22,27 @@ def kernel(function: Callable[..., Any]) -> Any:
     Numba notices an edit only in the function's own file. The name that it caches under
     therefore carries a digest of that file and of those of all the kernels that it imports.
     """
-    return numba.njit(cache=True, nogil=True, **_OPTIONS)(_with_digest(function))
+    compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)(_with_digest(function))
+    if isinstance(compiled, CPUDispatcher):  # It is not if the user has turned Numba off.
+        compiled.__class__ = _Interruptible
+    return compiled
+
+
+class _Interruptible(CPUDispatcher):
+    """A kernel for which an interrupt is a KeyboardInterrupt, whenever it comes."""
+
+    def __call__(self, *arguments: Any) -> Any:
+        try:
+            if np.random.Generator not in map(type, arguments):
+                return super().__call__(*arguments)
+            with held_interrupts():
+                return super().__call__(*arguments)
+        except SystemError as error:
+            # Numba goes on building a tuple of results after a signal's handler has raised.
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            raise cause from None
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -104,9 +127,8 @@ def log(x: float) -> float:
 def log1p_unit(x: float) -> float:
     """Return log(1 + x) for x from 0 to 1, keeping the digits of a small x."""
     halve = x > 0.4142
-    return _twice_atanh((x - 1 if halve else x) / (x + (3.0 if halve else 2.0))) + halve * math.log(
-        2
-    )
+    ratio = (x - 1 if halve else x) / (x + (3.0 if halve else 2.0))
+    return _twice_atanh(ratio) + halve * math.log(2)
 
 
 @inlined

@@ -1,7 +1,7 @@
 """Student proposals, adapted to a density by importance weights, and the integral they give."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -15,6 +15,8 @@ type Target = Callable[[np.ndarray], np.ndarray]
 
 BLOCK = 4096
 _PILOT, _MOST_ROUNDS, _GOOD_ENOUGH = 512, 12, 0.8
+_LARGEST_REFITTED = 50
+"""In more dimensions, learning a covariance takes more draws than a poor proposal wastes."""
 _KEPT_WEIGHTS, _MOST_DRAWS = 2**16, 2**19
 
 
@@ -95,6 +97,8 @@ def adapt(
     found = pilot(target, proposal, rng) if piloted is None else piloted
     if found > _GOOD_ENOUGH:
         return proposal, found
+    if size > _LARGEST_REFITTED:
+        return _recentred(target, proposal, rng)
     count, best, last = max(BLOCK, 4 * size**2), (proposal, 0.0), 0.0
     wanted = max(0.05, 12 * size / count)
     for attempt in range(_MOST_ROUNDS):
@@ -111,6 +115,23 @@ def adapt(
             continue
         share = min(wanted / inside.mean(), 0.5)
         proposal = Student.matching(points[inside], _flattened(log_weights[inside], share))
+    return best
+
+
+def _recentred(
+    target: Target, proposal: Student, rng: np.random.Generator
+) -> tuple[Student, float]:
+    """Move the centre alone, by the slope of the log weights, which is exact for two normals."""
+    best, count = (proposal, 0.0), max(BLOCK // 2, 8 * len(proposal.centre))
+    for _ in range(_MOST_ROUNDS):
+        points, log_weights = proposal.weigh(target, rng, count)
+        found, last = efficiency(log_weights), best[1]
+        best = (proposal, found) if found > last else best
+        if found < 1.2 * last or found > _GOOD_ENOUGH or log_weights.min() == -np.inf:
+            break
+        z = np.linalg.solve(proposal.spread, (points - proposal.centre).T).T
+        slopes = np.linalg.lstsq(z - z.mean(axis=0), log_weights)[0]
+        proposal = replace(proposal, centre=proposal.centre + proposal.spread @ slopes)
     return best
 
 

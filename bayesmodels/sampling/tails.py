@@ -9,12 +9,12 @@ from scipy import optimize
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.chains import HEAVIEST_TAIL
-from bayesmodels.sampling.importance import Student, Target, Weights, adapt
+from bayesmodels.sampling.importance import Student, Target, Weights, adapt, pilot
 
 type Margins = Callable[[Array], Array]
 """For points in rows, how far each is inside each of a region's edges."""
 
-_STEP = 1e-5
+_STEP, _WORKABLE = 1e-5, 0.3
 
 
 class JointDensity(Protocol):
@@ -31,12 +31,18 @@ class JointDensity(Protocol):
 
 
 def region_integral(
-    density: Target, margins: Margins, points: Array, rng: np.random.Generator, error: float
+    density: Target,
+    margins: Margins,
+    points: Array,
+    bulk: Student | None,
+    rng: np.random.Generator,
+    error: float,
 ) -> Estimate | None:
     """Integrate the density where all margins are positive, or return None if that fails.
 
-    ``points`` are draws of the whole density. The proposal starts from those that lie in the
-    region or, if they are too few, at its most probable point. It is then adapted.
+    ``points`` are draws of the whole density, and ``bulk`` is any better fit to it than their
+    moments give. The proposal starts from the draws in the region or, if those are too few, at its
+    most probable point. It is then adapted.
     """
 
     def within(points: Array) -> Array:
@@ -50,10 +56,12 @@ def region_integral(
     known = hits if is_visited else points
     start = Student.matching(known, np.full(len(known), 1 / len(known)))
     if not is_visited:
-        start = Student.around(_highest_point(density, margins, start), start.spread)
+        start = _at_highest_point(density, margins, bulk or start)
         if not np.isfinite(start.centre).all():
             return None
-    proposal, efficiency = adapt(within, start, rng)
+    proposal, efficiency = start, pilot(within, start, rng)
+    if efficiency < _WORKABLE:
+        proposal, efficiency = adapt(within, start, rng, efficiency)
     if efficiency < 0.01:
         return None
     weights = Weights(proposal)
@@ -61,8 +69,12 @@ def region_integral(
     return integral if weights.tail_shape <= HEAVIEST_TAIL else None
 
 
-def _highest_point(density: Target, margins: Margins, bulk: Student) -> Array:
-    """Maximise within the region. Slopes are differences, so that no gradient need be compiled."""
+def _at_highest_point(density: Target, margins: Margins, bulk: Student) -> Student:
+    """Fit a proposal to the region's peak. Slopes are differences, so nothing is compiled.
+
+    From an edge whose Lagrange multiplier is λ the density falls as exp(−λx), so the proposal
+    is moved 1/λ inside that edge, and narrowed to the same width.
+    """
     size = len(bulk.centre)
     probes = np.vstack([np.zeros(size), _STEP * np.eye(size)])
 
@@ -90,4 +102,7 @@ def _highest_point(density: Target, margins: Margins, bulk: Student) -> Array:
         best = optimize.minimize(
             loss, np.zeros(size), jac=True, constraints=constraint, method="SLSQP", tol=1e-3
         )
-    return place(best.x)
+        pulls = np.nan_to_num(best.multipliers[:, None] * slopes(best.x) / units[:, None])
+    inverse = np.linalg.inv(np.linalg.qr(np.vstack([np.eye(size), pulls]), mode="r"))
+    centre = place(best.x + inverse @ (pulls.sum(axis=0) @ inverse))
+    return Student(centre, bulk.spread @ inverse, bulk.df)

@@ -18,6 +18,7 @@ from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
 from bayesmodels.inputs.systems import System
 from bayesmodels.models.abilities import Check
+from bayesmodels.models.counting import share_of_points
 from bayesmodels.models.factory import data
 from bayesmodels.models.multi_output.base import EstimatesCovariance, SystemFamily
 from bayesmodels.models.multi_output.noise import KnownNoise, Noise, UnknownNoise
@@ -33,7 +34,7 @@ from bayesmodels.sampling.graphs import interpret
 from bayesmodels.sampling.structure import setting
 
 _RESERVED = "covariance", "known_covariance", "y", "y_data", "X", "row", "output", "other_output"
-_STARTS, _PRIOR_DRAWS, _PRIOR_GRID = 8, 400_000, 4001
+_STARTS, _PRIOR_GRID = 8, 4001
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,12 +192,13 @@ class NonlinearSystem(SystemFamily):
         region, priors = self.on_coefficients(inequalities), list(self.priors.values())
         if len(region.involved) == 1:
             return Estimate(priors[region.involved[0]].distribution.log_mass(*region.intervals))
-        rng, draws = np.random.default_rng(0), np.zeros((_PRIOR_DRAWS, len(priors)))
-        levels = (np.arange(_PRIOR_GRID) + 0.5) / _PRIOR_GRID
-        for j in region.involved:
-            grid = priors[j].distribution.quantile(levels)
-            draws[:, j] = np.interp(rng.random(_PRIOR_DRAWS), levels, grid)
-        return Estimate.share(region.contains(draws).sum(), _PRIOR_DRAWS)
+        rng, levels = np.random.default_rng(0), (np.arange(_PRIOR_GRID) + 0.5) / _PRIOR_GRID
+        grids = [priors[j].distribution.quantile(levels) for j in region.involved]
+
+        def draw(count: int) -> Array:
+            return np.column_stack([np.interp(rng.random(count), levels, grid) for grid in grids])
+
+        return share_of_points(region.narrowed(), draw)
 
     def checks(self, draws: Draws, rng: np.random.Generator) -> list[Check]:
         return self._adequacy(draws, is_linear=False)

@@ -12,6 +12,7 @@ from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import aligned, has_labels, require_counts
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
+from bayesmodels.models.counting import share_of_points
 from bayesmodels.models.posterior import SUMMARY_COLUMNS, Draws, ExactPosterior, summary_row
 from bayesmodels.models.scalar_priors import BetaPrior, ScalarPrior
 from bayesmodels.numerics.logspace import Estimate
@@ -34,7 +35,7 @@ class Ties:
     @classmethod
     def of(cls, equalities: Region) -> "Ties":
         """Read equalities such as ``p[A] = p[B]`` and ``p[C] = 0.5``."""
-        fixed, basis, _ = equalities.solve()
+        fixed, basis, free = equalities.narrowed().solve()
         is_free = basis.any(axis=1)
         if (
             fixed[is_free].any()
@@ -47,7 +48,10 @@ class Ties:
             )
         if ((fixed < 0) | (fixed > 1)).any():
             raise InputError(f"A proportion lies in [0, 1], so it cannot be {_outside(fixed):g}.")
-        return cls(np.where(is_free, basis @ np.arange(basis.shape[1]), -1).astype(int), fixed)
+        used, ties = equalities.involved, cls.none(equalities.rows.shape[1])
+        # Each group takes the place of the free one that it is tied to; the places then close up.
+        ties.pool[used], ties.fixed[used] = np.where(is_free, basis @ used[free], -1), fixed
+        return cls(np.unique(np.append(-1, ties.pool), return_inverse=True)[1][1:] - 1, ties.fixed)
 
     def totals(self, counts: np.ndarray) -> np.ndarray:
         """Add up counts within each free proportion."""
@@ -57,8 +61,8 @@ class Ties:
         """Restate a region of the groups' proportions in the free ones."""
         used = region.involved
         pools = np.arange(self.pool.max() + 1)
-        narrow = Region(region.rows[:, used], region.intervals)
-        return narrow.substitute(self.fixed[used], (self.pool[used, None] == pools).astype(float))
+        basis = (self.pool[used, None] == pools).astype(float)
+        return region.narrowed().substitute(self.fixed[used], basis)
 
 
 def _outside(values: np.ndarray) -> float:
@@ -123,7 +127,10 @@ class ProportionPosterior(ExactPosterior):
             return Estimate(variables[pooled.involved[0]].log_mass(*pooled.intervals))
         if not len(pooled):
             return Estimate(0.0)
-        return ordering_probability(variables, pooled) or super().probability(region)
+        rng, used = np.random.default_rng(0), [variables[j] for j in pooled.involved]
+        return ordering_probability(variables, pooled) or share_of_points(
+            pooled.narrowed(), lambda count: np.column_stack([_draw(p, rng, count) for p in used])
+        )
 
     def draw(self, rng: np.random.Generator, size: int) -> Draws:
         pools = [_draw(found, rng, size) for found, _ in self._pools]

@@ -1,13 +1,12 @@
 """What a regression's prior says about a hypothesis."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.inputs.regions import Region
 from bayesmodels.models.coefficient_priors import CoefficientPrior
 from bayesmodels.models.coefficients import centred_on, elliptical_probability, no_prior_probability
+from bayesmodels.models.counting import share_of_points
 from bayesmodels.models.regression.priors import has_random_g
 from bayesmodels.numerics.axes import Axis
 from bayesmodels.numerics.chi import ScaleMixture
@@ -17,7 +16,6 @@ from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.marginals import Density
 
 _PROPER = "choose a proper prior such as NormalInverseGamma"
-_PRIOR_DRAWS = 400_000
 
 
 def fix_sigma(
@@ -75,11 +73,12 @@ def _with_scales(prior: CoefficientPrior, region: Region) -> Estimate:
     if involved == [size]:
         marginal = ScaleMixture(np.ones(1), np.array([2 * prior.rate]), 2 * prior.shape)
         return Estimate(marginal.log_mass(*region.intervals))
-    rng = np.random.default_rng(0)
-    sigma = np.sqrt(prior.rate / rng.gamma(prior.shape, size=(_PRIOR_DRAWS, 1)))
-    used = region.involved[:-1]
+    rng, used, shape = np.random.default_rng(0), region.involved[:-1], prior.shape
     spread = np.linalg.qr(prior.spread[used].T, mode="r")
-    noise = rng.standard_normal((_PRIOR_DRAWS, len(spread))) @ spread
-    draws = np.hstack([prior.mean[used] + sigma * noise, sigma])
-    hits = replace(region, rows=region.rows[:, region.involved]).contains(draws).sum()
-    return Estimate.share(hits, _PRIOR_DRAWS)
+
+    def draw(count: int) -> np.ndarray:
+        sigma = np.sqrt(prior.rate / rng.gamma(shape, size=(count, 1)))
+        noise = rng.standard_normal((count, len(spread))) @ spread
+        return np.hstack([prior.mean[used] + sigma * noise, sigma])
+
+    return share_of_points(region.narrowed(), draw)

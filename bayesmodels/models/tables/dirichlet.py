@@ -1,6 +1,7 @@
 """The exact posterior of a matrix of probabilities under Dirichlet priors."""
 
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
@@ -8,7 +9,9 @@ from scipy import special
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.parameters import Parameters
 from bayesmodels.inputs.regions import Region
+from bayesmodels.models.counting import share_of_points
 from bayesmodels.models.posterior import Draws, ExactPosterior
+from bayesmodels.numerics.arrays import Array, blocks
 from bayesmodels.numerics.axes import Axis
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.marginals import BetaMarginal, Density
@@ -44,43 +47,56 @@ class DirichletPosterior(ExactPosterior):
     alpha: np.ndarray
     over: Over
 
+    @cached_property
+    def _vectors(self) -> Array:
+        """For each cell, the number of the vector that it belongs to."""
+        places = np.indices(self.alpha.shape).reshape(2, -1)
+        return 0 * places[0] if self.over is None else places[1 - self.over]
+
+    @cached_property
+    def _totals(self) -> Array:
+        return np.bincount(self._vectors, self.alpha.ravel())
+
     def marginal(self, position: int) -> BetaMarginal:
-        row, column = divmod(position, self.alpha.shape[1])
-        vector = (
-            self.alpha
-            if self.over is None
-            else self.alpha[row]
-            if self.over
-            else self.alpha[:, column]
-        )
-        return BetaMarginal(self.alpha[row, column], vector.sum() - self.alpha[row, column])
+        own = self.alpha.flat[position]
+        return BetaMarginal(own, self._totals[self._vectors[position]] - own)
 
     def probability(self, region: Region) -> Estimate:
-        cells = region.involved
-        vectors = (
-            np.zeros(len(cells))
-            if self.over is None
-            else np.unravel_index(cells, self.alpha.shape)[1 - self.over]
-        )
-        narrow = Region(region.rows[:, cells], region.intervals)
-        variables: list[Factor] = []
-        if len(set(vectors)) == len(cells) > 1:
+        cells, narrow = region.involved, region.narrowed()
+        if len(cells) == 1:
+            return super().probability(region)
+        vectors, variables = self._vectors[cells], list[Factor]()
+        if len(set(vectors)) == len(cells):
             variables = [self.marginal(cell) for cell in cells]
         elif all(not any(i.finite_ends) and len(set(vectors[row != 0])) == 1 for row, i in narrow):
             # A Dirichlet vector is independent gammas over their sum, which a ratio cancels.
             variables = [_gamma(self.alpha.flat[cell]) for cell in cells]
-        return (variables and ordering_probability(variables, narrow)) or super().probability(
-            region
-        )
+        draw = partial(self._draw_cells, cells, np.random.default_rng(0))
+        exact = variables and ordering_probability(variables, narrow)
+        return exact or share_of_points(narrow, draw)
+
+    def _draw_cells(self, cells: Array, rng: np.random.Generator, count: int) -> Array:
+        """Draw some cells alone. The rest of each vector counts as one more cell."""
+        shares = np.empty((count, len(cells)))
+        for vector in np.unique(self._vectors[cells]):
+            own = self._vectors[cells] == vector
+            alpha = self.alpha.flat[cells[own]]
+            alpha = np.append(alpha, max(self._totals[vector] - alpha.sum(), 1e-100))
+            shares[:, own] = special.softmax(_log_gammas(alpha, count, rng), axis=1)[:, :-1]
+        return shares
 
     def draw(self, rng: np.random.Generator, size: int) -> Draws:
-        # In logs, as a gamma draw of a small shape underflows.
-        shape = size, *self.alpha.shape
-        logs = (
-            np.log(rng.gamma(self.alpha + 1, size=shape)) - rng.exponential(size=shape) / self.alpha
-        )
         axes = (1, 2) if self.over is None else self.over + 1
-        return {next(iter(self.parameters.variables)): special.softmax(logs, axis=axes)}
+        draws = np.empty((size, *self.alpha.shape))
+        for part in blocks(size, self.alpha.size):
+            draws[part] = special.softmax(_log_gammas(self.alpha, len(draws[part]), rng), axis=axes)
+        return {next(iter(self.parameters.variables)): draws}
+
+
+def _log_gammas(alpha: Array, count: int, rng: np.random.Generator) -> Array:
+    """Draw in logs, as a gamma draw of a small shape underflows."""
+    shape = count, *alpha.shape
+    return np.log(rng.gamma(alpha + 1, size=shape)) - rng.exponential(size=shape) / alpha
 
 
 def _gamma(shape: float) -> Density:
