@@ -102,7 +102,9 @@ def average(probabilities):
 
 
 def _logs_and_errors(case, model, seed):
-    """Return one log Bayes factor or, for a search, that of every model; then their errors."""
+    """Return a log Bayes factor, every model's, or MCMC's inclusion probabilities, with errors."""
+    if case.search == "mcmc":
+        return _analyse(case, model, seed).inclusion[["posterior", "error"]].to_numpy().T
     if case.search:
         models = _analyse(case, model, seed).models.sort_values("model")
         return models.log_bf.to_numpy(), models.error.to_numpy()

@@ -6,7 +6,8 @@ With unit noise e, the state s holds what the past contributes to the coming val
 
 Let P = Var(s), F = P_00 + 1 and g_i = P_{0,i+1} + θ_{i+1}. One step then turns P_ij into
 P_{i+1,j+1} + θ_i θ_j, less g_i g_j / F if y_t is seen, or plus φ_i g_j + φ_j g_i + φ_i φ_j F if it
-is missing. Once P has died away only the mean is updated.
+is missing. Once P has died away only the mean is updated, which saves most if the sets whose P
+dies slowest come first.
 
 The innermost loops run over the sets of coefficients ("lanes"), which lets them be vectorised.
 The kernels take complex coefficients too, whose imaginary parts then carry derivatives.
@@ -18,7 +19,7 @@ from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.kernels import kernel
 from bayesmodels.numerics.lag_polynomials import product
 
-_LANES, _SETTLED, _CHECK_EVERY = 128, 1e-12, 8
+_LANES, _VECTOR, _SETTLED, _CHECK_EVERY = 128, 32, 1e-12, 8
 
 
 @kernel
@@ -137,7 +138,7 @@ def run_filter(
         state = np.zeros((width, size + 1, lanes), kind)
         gram, error = np.zeros((width, width, lanes), kind), np.zeros((width, lanes), kind)
         g, gain = np.zeros((size, lanes), kind), np.zeros((size, lanes), kind)
-        weight, running, is_settled = np.zeros(lanes, kind), np.ones(lanes), False
+        weight, running, moving = np.zeros(lanes, kind), np.ones(lanes), lanes
 
         for t in range(times):
             is_missing, place = np.isnan(columns[t, width - 1]), t - times + recorded
@@ -148,23 +149,23 @@ def run_filter(
                         path[place, c, start + k] = state[c, 0, k]
             if is_missing:
                 _skip(phi, theta, state, cov, g, weight)
-                is_settled = False
+                moving = lanes
                 continue
-            if t >= given and not is_settled:
-                for k in range(lanes):
+            if t >= given and moving:
+                for k in range(moving):
                     variance = cov[0, 0, k] + 1
                     weight[k] = 1 / variance
                     # F is at least 1, unless rounding has swamped it.
                     running[k] *= variance.real if variance.real > 0.5 else np.nan
                 for i in range(size):
-                    for k in range(lanes):
+                    for k in range(moving):
                         g[i, k] = cov[0, i + 1, k] + theta[i, k]
                         gain[i, k] = g[i, k] * weight[k]
                 if t % _CHECK_EVERY == 0:
-                    is_settled = _has_settled(cov, running, logs[start:])
+                    moving = _still_moving(cov, moving, running, logs[start:])
                 for i in range(size):
                     for j in range(i, size):
-                        for k in range(lanes):
+                        for k in range(moving):
                             change = theta[i, k] * theta[j, k] - gain[i, k] * g[j, k]
                             cov[i, j, k] = cov[i + 1, j + 1, k] + change
             for c in range(width):
@@ -188,17 +189,17 @@ def run_filter(
 
 
 @kernel
-def _has_settled(cov: Array, running: Array, logs: Array) -> bool:
-    """Tell whether P is zero in every lane, and move large products of F into their logs."""
-    unsettled = 0
-    for i in range(len(cov) - 1):
-        for k in range(len(running)):
-            unsettled += abs(cov[i, i, k].real) > _SETTLED
-    for k in range(len(running)):
+def _still_moving(cov: Array, moving: int, running: Array, logs: Array) -> int:
+    """Count the lanes up to the last whose P is not zero. Move large products of F into logs."""
+    for k in range(moving):
         if running[k] > 1e100:
             logs[k] += np.log(running[k])
             running[k] = 1.0
-    return unsettled == 0
+    for k in range(moving - 1, -1, -1):
+        for i in range(len(cov) - 1):
+            if abs(cov[i, i, k].real) > _SETTLED:
+                return min((k // _VECTOR + 1) * _VECTOR, moving)
+    return 0
 
 
 @kernel

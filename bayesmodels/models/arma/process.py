@@ -8,7 +8,8 @@ from scipy import special
 
 from bayesmodels.models.arma.orders import Orders
 from bayesmodels.numerics.arma_filter import factorise, run_filter
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.arrays import Array, blocks
+from bayesmodels.numerics.lag_polynomials import to_partials
 
 _WORK_PER_CALL = 2**29
 """About half a second of filtering, after which an interrupt can be seen."""
@@ -105,18 +106,23 @@ class Process:
         columns = np.column_stack([design @ self.basis, response / scale])
         return difference, np.ascontiguousarray(columns)
 
+    def _slowest_first(self, rows: Array) -> Array:
+        """Order the rows roughly by how near an MA root comes to the unit circle."""
+        is_ma = self.orders.signs < 0
+        if len(rows) <= 32 or len(self.y) < 300 or not is_ma.any():
+            return np.arange(len(rows))
+        partials = to_partials(np.ascontiguousarray(rows), self.orders.edges)[:, is_ma]
+        return np.argsort(np.prod(1 - partials**2, axis=1))
+
     def factors(self, rows: Array, with_prior: bool = True) -> tuple[Array, Array]:
         """Return the triangular factor of the whitened columns, and the log determinant of Σ."""
         difference, columns = self._filtered
         work = columns.size * (self.orders.longest + len(difference) + 2) ** 2
-        step = max(_WORK_PER_CALL // work, 16)
-        parts = [
-            run_filter(np.ascontiguousarray(rows[i : i + step]), self.form, difference, columns, 0)
-            for i in range(0, max(len(rows), 1), step)
-        ]
-        grams, logs, _ = parts[0]
-        if len(parts) > 1:
-            grams, logs = (np.concatenate([part[k] for part in parts]) for k in (0, 1))
+        order, grams = self._slowest_first(rows), np.empty((len(rows), *[self.width + 1] * 2))
+        logs = np.empty(len(rows))
+        for part in blocks(len(rows), min(work, _WORK_PER_CALL // 16), _WORK_PER_CALL):
+            own = order[part]
+            grams[own], logs[own], _ = run_filter(rows[own], self.form, difference, columns, 0)
         ridge = np.zeros(self.width + 1)
         ridge[int(self.has_mean) : -1] = with_prior / self.g
         factorise(grams, ridge)
