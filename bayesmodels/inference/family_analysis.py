@@ -108,13 +108,14 @@ class FamilyAnalysis(SampledAnalysis):
         needed = np.inf
         if isinstance(self.family, SamplesItself) and not counted.side:
             needed = 1.2 * self.settings.draws * (counted.error / COUNTING_AIM) ** 2
+        found = None
         if needed > _CHEAP_TO_COUNT:
             found = super()._better_probability(inequalities, counted)
-            if needed > _MOST_COUNTED or (found and found.error <= 2 * COUNTING_AIM):
+            if needed == np.inf or (found and found.error <= 2 * COUNTING_AIM):
                 return found
-        longer = replace(self.settings.branch(18), draws=int(needed))
+        longer = replace(self.settings.branch(18), draws=int(min(needed, _MOST_COUNTED)))
         more = FamilyAnalysis.of(self.family, longer).posterior
-        return None if more.problems else more.probability(inequalities)
+        return found if more.problems else more.probability(inequalities)
 
     def prior_probability(self, inequalities: Region) -> Estimate:
         if not self._truncated_prior:

@@ -33,9 +33,13 @@ class Samplers:
         # and the compiling of its gradient, can then be spared.
         density = self.density
         as_given = Student.around(density.start, np.eye(density.size))
-        if (efficiency := pilot(density, as_given, rng)) > _NEARLY_ROUND:
+        efficiency = pilot(density, as_given, rng)
+        if efficiency > _NEARLY_ROUND / (10 if self.has_walls else 1):
             return adapt(density, as_given, rng, efficiency)
-        return adapt(density, Student.around(self.laplace.centre, self.laplace.spread), rng)
+        found = Student.around(self.laplace.centre, self.laplace.spread)
+        # A search that ended on a wall or in a funnel may have measured nothing of use.
+        is_worse = not self.laplace.is_mode and pilot(density, found, rng) < efficiency
+        return adapt(density, as_given if is_worse else found, rng)
 
     def run(self, method: str, settings: Settings) -> Chains:
         """Sample by ``"metropolis"``, by ``"nuts"``, or by the first that passes its checks."""
@@ -44,10 +48,11 @@ class Samplers:
             method = "metropolis"
         is_small = density.size <= LARGEST_LAPLACE
         if method == "metropolis" or (method == "auto" and is_small):
-            if chains := sample_independently(density, *self._proposal(settings.rng(10)), settings):
+            proposal, efficiency = self._proposal(settings.rng(10))
+            if chains := sample_independently(density, proposal, efficiency, settings):
                 return chains
             if method == "metropolis":
-                return sample_by_walking(density, self.laplace, settings)
+                return sample_by_walking(density, proposal, settings)
         return sample_compiled(
             density, self.laplace if is_small and self.laplace.is_mode else None, settings
         )

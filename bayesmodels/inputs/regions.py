@@ -168,10 +168,11 @@ class Region:
         """Return the inequalities, in the parameters that the equalities leave free."""
         if not len(self.equalities):
             return self
-        offset, basis, free = self.equalities.solve()
-        reduced = self.inequalities.substitute(offset, basis)
-        rows = np.zeros((len(reduced), len(offset)))
-        rows[:, free] = reduced.rows
+        narrow = self.narrowed()
+        offset, basis, free = narrow.equalities.solve()
+        reduced = narrow.inequalities.substitute(offset, basis)
+        rows = np.zeros((len(reduced), self.rows.shape[1]))
+        rows[:, self.involved[free]] = reduced.rows
         return Region(rows, reduced.intervals)
 
     def solve(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

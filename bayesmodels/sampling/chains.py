@@ -11,7 +11,6 @@ from bayesmodels.numerics.logspace import normalised
 from bayesmodels.sampling.diagnostics import convergence_problems
 from bayesmodels.sampling.importance import Student, Target, Weights
 from bayesmodels.sampling.metropolis import Independence, RandomWalk, Walkers, run
-from bayesmodels.sampling.mode import Laplace
 
 LEAST_EFFICIENCY, HEAVIEST_TAIL = 0.1, 0.7
 _MOST_CHAINS, _MOST_VALUES = 1000, 250_000_000
@@ -96,10 +95,9 @@ def sample_independently(
     return None
 
 
-def sample_by_walking(target: Target, laplace: Laplace, settings: Settings) -> Chains:
+def sample_by_walking(target: Target, proposal: Student, settings: Settings) -> Chains:
     """Run the random walk, learning its covariance from many short chains before the kept ones."""
-    rng, size = settings.rng(2), len(laplace.centre)
-    proposal = Student.around(laplace.centre, laplace.spread)
+    rng, size = settings.rng(2), len(proposal.centre)
     scouts = Walkers.at(target, starting_points(target, proposal, max(64, settings.chains), rng))
     for _ in range(4):
         kernel = RandomWalk(proposal.spread)

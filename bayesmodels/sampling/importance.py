@@ -154,13 +154,13 @@ class Weights:
 
     def add(self, log_weights: np.ndarray) -> None:
         self.count += len(log_weights)
-        self._sums = np.logaddexp(self._sums, log_sum(np.outer([1, 2], log_weights)))
+        self._sums = np.logaddexp(self._sums, log_sum(np.outer([1, 2], log_weights.clip(-1e300))))
         self._kept = np.append(self._kept, log_weights[: _KEPT_WEIGHTS - len(self._kept)])
 
     @property
     def mean(self) -> Estimate:
         """The integral of the target, with its standard error."""
-        if self._sums[0] == -np.inf:
+        if self._sums[0] < -1e299:
             return Estimate(-np.inf, np.inf)
         variance = max(np.exp(self._sums[1] - 2 * self._sums[0]) - 1 / self.count, 0.0)
         return Estimate(float(self._sums[0] - np.log(self.count)), float(np.sqrt(variance)))

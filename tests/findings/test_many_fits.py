@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -166,3 +167,12 @@ for _ in range(5):
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout.count("stopped")) == (0, 5)
+
+
+@pytest.mark.parametrize("factory", [partial(bm.ar, p=2), partial(bm.hmm, states=2)])
+def test_an_interrupt_in_a_kernel_is_not_taken_for_one_groups_failure(factory):
+    y = np.random.default_rng(0).normal(np.repeat([0, 2], 50_000))
+    bm.fit(factory(y[::500]), seed=1)
+    threading.Timer(0.7, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        bm.fit_each(factory, {"only": y}, draws=100_000)

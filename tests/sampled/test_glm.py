@@ -395,3 +395,38 @@ def test_pm_sample_runs_on_a_negative_binomial_model():
     idata = pm.sample(500, tune=50, step=step, model=model, cores=1, random_seed=1, quiet=True)
     expected = bm.fit(model, seed=1).summary().loc["alpha"]
     assert expected.lower < idata.posterior["alpha"].median() < expected.upper
+
+
+def test_a_truncated_prior_that_peaks_on_a_wall():
+    data = {"x": np.linspace(-1, 1, 5), "y": [4, 4, 3, 4, 4]}
+    options = {"family": "binomial", "link": "identity", "trials": 4, "prior": bm.Normal(0, 0.5)}
+    model = bm.glm("y ~ x", data, **options)
+
+    def log_prior(a, b):
+        return np.where(np.abs(a - 0.5) + np.abs(b) < 0.5, -2 * (a**2 + b**2), -np.inf)
+
+    def log_joint(a, b):
+        p = a[..., None] + b[..., None] * data["x"]
+        return log_prior(a, b) + stats.binom.logpmf(data["y"], 4, p).sum(axis=-1)
+
+    prior, joint = (Grid(f, (0, 1), (-0.5, 0.5), 800) for f in (log_prior, log_joint))
+    for seed in range(25, 32):
+        fit = bm.fit(model, seed=seed)
+        assert_log_close(fit.evidence(), joint.log_total - prior.log_total, known_to=0.01)
+    curve = next(
+        c for c in fit.plot("posterior", names="x").axes[0].lines if c.get_label() == "prior"
+    )
+    marginal = np.interp(curve.get_xdata(), prior.b[0], prior.weights.sum(axis=0) * 799)
+    assert curve.get_ydata().mean() == approx(marginal.mean(), rel=0.1)
+
+
+def test_selection_under_a_prior_that_is_vague_for_a_columns_units():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"revenue": rng.normal(5e9, 1e9, 60), "x": rng.normal(size=60)})
+    data["y"] = rng.random(60) < special.expit(data.x)
+    model = bm.glm("y ~ revenue + x", data, family="binomial", prior=bm.Normal(0, 2))
+    logs = bm.select(model, seed=1).models.set_index("model").log_bf
+    expected = bm.fit(model, seed=1).bayes_factor("revenue = 0")
+    assert logs["x"] - logs["revenue + x"] == approx(
+        expected.log, abs=4 * np.sqrt(2) * expected.error
+    )

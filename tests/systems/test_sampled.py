@@ -7,6 +7,7 @@ from pytest import approx
 from scipy import special, stats
 
 import bayesmodels as bm
+from bayesmodels.models.multi_output import sampled
 from bayesmodels.sampling.density import LogDensity
 from bayesmodels.sampling.graphs import INTERPRETED
 from tests.systems.conftest import COVARIANCE, FIRMS, FORMULAS, simulated
@@ -266,3 +267,18 @@ def test_evidence_of_many_outputs_matches_its_closed_form():
     log = special.multigammaln(19.5, 12) - 19.5 * np.linalg.slogdet(np.pi * 39 * frame.cov())[1]
     assert found.error < 0.015
     assert found.log == approx(log - 6 * np.log(40), abs=4 * found.error)
+
+
+def test_gibbs_chains_that_fail_hand_over_to_the_general_samplers(monkeypatch):
+    model = bm.multi_output(FORMULAS, simulated(40), covariance="diagonal")
+    sound = bm.fit(model, seed=1)
+    expected = sound.evidence()
+    monkeypatch.setattr(sampled, "convergence_problems", lambda draws: ["they stuck"])
+    monkeypatch.setattr(sampled, "_THINNINGS", (1,))
+    monkeypatch.setattr(sampled, "_MOST_VALUES", 0)
+    fit = bm.fit(model, seed=2)
+    assert (fit.method, fit.problems) == ("metropolis", ())
+    assert_same_means(fit.summary(), sound.summary())
+    assert_same_evidence(fit.evidence(), expected)
+    with pytest.warns(bm.ConvergenceWarning, match="they stuck"):
+        bm.fit(model, method="gibbs", seed=2)

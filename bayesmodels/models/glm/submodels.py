@@ -11,6 +11,7 @@ from bayesmodels.models.coefficients import renumbered
 from bayesmodels.models.glm import fitting
 from bayesmodels.numerics import glm_likelihood as glm
 from bayesmodels.numerics.glm_modes import find_modes
+from bayesmodels.numerics.least_squares import log_determinant
 from bayesmodels.search.enumeration import Scored
 from bayesmodels.search.space import TermSpace
 
@@ -37,8 +38,8 @@ class GlmSubmodels(Submodels):
         if full.has_intercept:
             unit[0, 1:] = -full.squares.root[0, 1:] / full.squares.root[0, 0] * np.diag(unit)[1:]
         self._unit, self._design = unit, unit.T @ full.matrix.T
-        root = full.prior_root @ unit * self.is_screened
-        self._precision, self._start = root.T @ root, np.zeros(len(unit))
+        self._root = full.prior_root @ unit * self.is_screened
+        self._precision, self._start = self._root.T @ self._root, np.zeros(len(unit))
         guess = np.linalg.lstsq(self._design[forced].T, full.null.eta - full.outcomes.offset)[0]
         self._start[forced] = fitting.valid_start(full.outcomes, self._design[forced].T, guess)
 
@@ -57,11 +58,10 @@ class GlmSubmodels(Submodels):
                 full.outcomes, self._design[columns], *start, precision, mean, tolerance
             )
             if self.is_screened:
-                proper = precision[:, full.flat :, full.flat :]
-                prior, posterior = (
-                    np.linalg.slogdet(m).logabsdet for m in (proper, found.information)
-                )
-                logs[chosen] = found.log_likelihood - found.penalty + (prior - posterior) / 2
+                # A prior that is vague for a column's units leaves the precision all but singular.
+                proper = np.linalg.qr(self._root.T[columns[:, full.flat :]].mT, mode="r")
+                volume = log_determinant(proper) - np.linalg.slogdet(found.information)[1] / 2
+                logs[chosen] = found.log_likelihood - found.penalty + volume
             else:
                 logs[chosen] = found.log_likelihood - columns.shape[1] / 2 * np.log(self.rows)
         return Scored(masks, logs + full.outcomes.constant)
