@@ -23,7 +23,7 @@ def as_series(values: Any, name: str) -> pd.Series:
     """View a number, sequence, mapping, array or single column as a Series."""
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         return values.iloc[:, 0]
-    if isinstance(values, pd.Series | Mapping):
+    if isinstance(values, pd.Series | Mapping | pd.Categorical | pd.CategoricalIndex):
         return values if isinstance(values, pd.Series) else pd.Series(values)
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()

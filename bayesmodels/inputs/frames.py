@@ -1,5 +1,6 @@
 """Tables as people keep them, turned into the few column types that formulas need."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -66,7 +67,7 @@ def tidy_column(values: pd.Series, *, as_factor: bool) -> pd.Series:
     if not as_factor:
         _require_text(values, where)
     factor = values.astype("category")
-    _require_distinct_levels(factor.cat.categories, where)
+    require_distinct_levels(factor.cat.categories, where, "give the column the dtype 'category'")
     return factor
 
 
@@ -89,13 +90,17 @@ def _require_text(values: pd.Series, where: str) -> None:
         )
 
 
-def _require_distinct_levels(levels: pd.Index, where: str) -> None:
-    alike = levels.astype(str).str.strip().str.casefold().duplicated(keep=False)
-    if alike.any():
+def require_distinct_levels(levels: pd.Index, where: str, way_out: str, shortest: int = 0) -> None:
+    """Refuse levels that are one word typed in two ways.
+
+    Letter case counts in those below the ``shortest`` length, such as the genotypes AA and Aa.
+    """
+    texts = (" ".join(unicodedata.normalize("NFC", str(level)).split()) for level in levels)
+    plain = pd.Index([text.casefold() if len(text) >= shortest else text for text in texts])
+    if (alike := plain.duplicated(keep=False) & (plain != "")).any():
         raise InputError(
             f"{where} has the levels {listing(levels[alike])}, which differ only in letter case "
-            "or spaces. Spell each level one way or, if they really differ, give the column "
-            "the dtype 'category'."
+            f"or spaces. Spell each level one way or, if they really differ, {way_out}."
         )
 
 

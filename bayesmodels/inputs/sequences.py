@@ -11,6 +11,7 @@ from pandas.api.types import is_list_like
 
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import as_series, numbers
+from bayesmodels.inputs.frames import require_distinct_levels
 from bayesmodels.inputs.options import listing
 from bayesmodels.inputs.time_series import Clock
 
@@ -115,11 +116,14 @@ def labelled_sequences(given: Any, name: str, known: Any = None) -> Sequences:
     parts, container = _split(given, name)
     whole = pd.concat(parts.values(), ignore_index=True)
     try:
-        codes, seen = pd.factorize(whole)
+        is_named = known is not None or isinstance(whole.dtype, pd.CategoricalDtype)
+        codes, seen = pd.factorize(whole if is_named else whole.mask(whole.isin([""])))
         labels = _labels(whole, seen, known)
         positions = labels.get_indexer(pd.Index(list(seen), dtype=object, tupleize_cols=False))
     except TypeError:
         raise InputError(f"{name} must hold labels such as strings or integers.") from None
+    if not is_named:
+        require_distinct_levels(labels, name, "make it a Categorical", 3)
     if (positions < 0).any():
         raise InputError(f"{name} holds {listing(seen[positions < 0])}, which states= leaves out.")
     return _assemble(np.append(positions, np.nan)[codes], parts, container, name, labels)

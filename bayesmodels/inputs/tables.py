@@ -12,7 +12,7 @@ from xarray import DataArray
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import complete_rows, holds_numbers, numbers, require_counts
 from bayesmodels.inputs.formula_text import predictors_in
-from bayesmodels.inputs.frames import as_frame, blank_rows, tidy_column
+from bayesmodels.inputs.frames import as_frame, blank_rows, require_distinct_levels, tidy_column
 from bayesmodels.inputs.options import listing, suggestion
 
 MOST_CELLS = 200_000
@@ -39,6 +39,8 @@ def two_way_counts(table: Any) -> pd.DataFrame:
             raise InputError(
                 f"The table repeats the label(s) {listing(labels[labels.duplicated()])}."
             )
+        if labels.nlevels == 1 and not isinstance(labels, pd.CategoricalIndex):
+            require_distinct_levels(labels, "The table", "make them a CategoricalIndex", 3)
     cells = numbers(frame.to_numpy(dtype=object).ravel(), "The table (make one with pd.crosstab)")
     if cells.isna().any():
         raise InputError(

@@ -99,3 +99,38 @@ def test_the_prior_on_models_covers_only_the_free_terms():
     found = bm.select(model, keep=["x", "f"])
     assert sorted(found.models.probability) == approx([1 / 6, 1 / 6, 1 / 3, 1 / 3])
     assert found.inclusion.log_bf.isna().to_dict() == {"x": True, "z": False, "v": False, "f": True}
+
+
+@pytest.mark.parametrize("other", ["Very high", "very high ", "very\u00a0high", "very  high"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda d: bm.regression("y ~ f", d),
+        lambda d: bm.loglinear("~ f + x", d),
+        lambda d: bm.contingency(pd.crosstab(d.f, d.x > 3)),
+        lambda d: bm.markov_chain(d.f),
+        lambda d: bm.hmm(d.f, 2, emission="categorical"),
+    ],
+)
+def test_one_level_typed_in_two_ways_is_named(make, other):
+    data = CLEAN.replace({"high": "very high"})
+    data.loc[3, "f"] = other
+    with pytest.raises(bm.InputError, match="differ only in letter case or spaces"):
+        make(data)
+    assert "Model" in repr(make(data.astype({"f": "category"})))
+
+
+def test_genotypes_are_distinct_and_an_empty_cell_is_a_gap():
+    genotypes = ["AA", "Aa", "aa", "Aa", "", "AA", "aa", "AA"]
+    model = bm.markov_chain(genotypes)
+    assert model.coords["from"] == ("AA", "Aa", "aa")
+    assert "1 of them missing; 5 transitions" in repr(model)
+
+
+@pytest.mark.parametrize("wrap", [pd.Categorical, pd.CategoricalIndex, pd.Series])
+def test_a_categorical_keeps_its_order_and_unseen_categories(wrap):
+    seen = wrap(pd.Categorical(list("aabab"), categories=list("cba")))
+    with pytest.warns(bm.DataWarning, match="No transition from 'c'"):
+        means = bm.fit(bm.markov_chain(seen)).summary()["mean"]
+    # From a: once to a, twice to b, never to c, and each has a prior count of 1.
+    assert means.iloc[-3:].tolist() == pytest.approx([1 / 6, 3 / 6, 2 / 6])

@@ -10,12 +10,14 @@ import resource, sys
 import numpy as np, pandas as pd
 import bayesmodels as bm
 
-resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**29, 3 * 2**29))
 rng = np.random.default_rng(0)
 y = rng.normal(size=3000)
 wide = pd.DataFrame(rng.normal(size=(100, 60))).add_prefix("x").assign(y=y[:100])
 ids = pd.DataFrame({name: rng.permutation(3000) for name in "abc"}).assign(y=y)
 half, plan = bm.proportion(1, 2), {"truth": {"p": 1}, "sizes": [9]}
+# The libraries reserve far more than they use, so the cap counts from what they hold by now.
+held = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_DATA, (held + 2**30, held + 2**30))
 REFUSED = {
     "2,000 columns": lambda: bm.regression("y ~ (.)**5", wide),
     "limit is 2,000": lambda: bm.regression("y ~ C(a):C(b)", ids),
@@ -55,6 +57,6 @@ assert table.check().passed.all()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the cap.")
-def test_limits_hold_in_one_and_a_half_gigabytes():
+def test_limits_hold_within_a_gigabyte():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
