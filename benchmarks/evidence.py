@@ -13,36 +13,37 @@ from benchmarks.measure import in_r, predictors, time_line, timed
 
 BRIDGE = """
     library(bridgesampling); k <- {size}; x <- as.matrix(d[1:{rows}, 1:k]); y <- d$y[1:{rows}]
-    draws <- as.matrix(d[, k + 1 + 1:k]); ends <- setNames(rep(Inf, k), colnames(draws))
+    sets <- lapply(split(d[, k + 1 + 1:k], d$set), as.matrix)
+    ends <- setNames(rep(Inf, k), colnames(sets[[1]]))
     density <- function(b, data) {{
         eta <- x %*% b; sum(y * eta - log1p(exp(eta))) + sum(dnorm(b, 0, 2, log=TRUE))
     }}
-    once <- function() bridge_sampler(
+    once <- function(draws) bridge_sampler(
         draws, log_posterior=density, data=NULL, lb=-ends, ub=ends, method="warp3", silent=TRUE
-    )
+    )$logml
 """
 
 
-def bridging(size, rows=200, repeats=10):
+def bridging(size, rows=200, sets=40):
+    """Both sides take the same independent sets of draws, so the spread is their whole error."""
     rng, x = np.random.default_rng(size), predictors(rows, size)
     y = (rng.random(rows) < 1 / (1 + np.exp(-x @ rng.normal(0, 0.3, size)))).astype(int)
     with pm.Model() as model:
         pm.Bernoulli("y", logit_p=x.to_numpy() @ pm.Normal("b", 0, 2, shape=size), observed=y)
-    idata = bm.fit(model, seed=1).idata
-    bm.evidence(model, idata)
-    seconds, logs = timed(
-        lambda: [bm.evidence(model, idata, seed=s).log for s in range(repeats)], 1
-    )
-    draws = pd.DataFrame(idata.posterior["b"].values.reshape(-1, size)).add_prefix("b")
+    trees = [bm.fit(model, seed=seed).idata for seed in range(sets)]
+    bm.evidence(model, trees[0])
+    seconds, logs = timed(lambda: [bm.evidence(model, tree, seed=1).log for tree in trees], 1)
+    draws = np.concatenate([tree.posterior["b"].values.reshape(-1, size) for tree in trees])
+    table = pd.concat([x.assign(y=y), pd.DataFrame(draws).add_prefix("b")], axis=1)
+    table["set"] = table.index * sets // len(table)
     setup = BRIDGE.format(size=size, rows=rows)
-    table = pd.concat([x.assign(y=y), draws], axis=1)
-    theirs, expected = in_r(setup, f"replicate({repeats}, once()$logml)", "result", table)
+    theirs, expected = in_r(setup, "unname(sapply(sets, once))", "result", table)
     agreement = (
-        f"same draws and method; logs differ by {abs(np.mean(logs) - expected.mean()):.3f}, "
-        f"and vary by {np.std(logs):.3f} here and {expected.std():.3f} there"
+        f"mean logs differ by {abs(np.mean(logs) - expected.mean()):.4f}; over {sets} sets of "
+        f"draws they vary by {np.std(logs):.4f} here and {expected.std():.4f} there"
     )
     job = f"Evidence from 4,000 draws, {size} parameters"
-    return time_line(job, "bridgesampling", theirs / repeats, seconds / repeats, agreement)
+    return time_line(job, "bridgesampling", theirs / sets, seconds / sets, agreement)
 
 
 def searching(name, table, formula, runs=8):

@@ -19,71 +19,108 @@ import bayesmodels as bm
 from benchmarks.measure import regression_data, timed
 
 ROWS = 500
+# A factory, a hypothesis that the data leave open, and one whose complement is far in a tail.
 FAMILIES = {
-    "proportion": (lambda d: bm.proportion((d.y > 0).sum(), len(d)), "p = 0.5"),
-    "mean_difference": (lambda d: bm.mean_difference(d.y, d.x0), "delta = 0"),
-    "regression": (lambda d: bm.regression("y ~ .", d), "x5 = 0"),
-    "glm": (lambda d: bm.glm("I(y > 0) ~ .", d, family="binomial"), "x5 = 0"),
-    "loglinear": (lambda d: bm.loglinear("~ (x0 + x1 + x2)**2", d > 0), "x0:x1 = 0"),
-    "contingency": (lambda d: bm.contingency(pd.crosstab(d.x0 > 0, d.y > 0)), "independence"),
-    "arma": (lambda d: bm.arma(signal.lfilter([1, 0.4], [1, -0.6], d.y), 2, 1), "ar[2] = 0"),
-    "markov_chain": (lambda d: bm.markov_chain(d.y.clip(-1, 1).round()), "independence"),
-    "hmm": (lambda d: bm.hmm(d.y + 4 * (d.index % 50 < 20), 2), "transition[0, 0] > 0.95"),
-    "multi_output": (lambda d: bm.multi_output(["y ~ x0 + x1", "x5 ~ x2 + x3"], d), "y:x1 = 0"),
-}
-VERBS = {
-    "bayes_factor": lambda fit, hypothesis: fit.bayes_factor(hypothesis),
-    "predict": lambda fit, _: fit.predict(),
-    "forecast": lambda fit, _: fit.forecast(12),
-    "check": lambda fit, _: fit.check(),
-    "plot": lambda fit, _: fit.plot(),
-    "sensitivity": lambda fit, hypothesis: fit.sensitivity(hypothesis),
-    "sequential": lambda fit, hypothesis: fit.sequential(hypothesis),
-    "simulate": lambda fit, _: bm.simulate(fit),
-    "classical": lambda fit, _: bm.classical(fit.model).table,
-    "stepwise": lambda fit, _: bm.stepwise(fit.model),
-    "select": lambda fit, _: bm.select(fit.model, seed=1).average().summary(),
+    "proportion": (lambda d: bm.proportion((d.y > 0).sum(), len(d)), "p = 0.5", "p > 0.1"),
+    "normal_mean": (lambda d: bm.normal_mean(d.y), "delta = 0", "delta > -1"),
+    "mean_difference": (lambda d: bm.mean_difference(d.y, d.x0), "delta = 0", "delta > -1"),
+    "regression": (lambda d: bm.regression("y ~ .", d), "x5 = 0", "x0 > 0"),
+    "glm": (lambda d: bm.glm("I(y > 0) ~ .", d, family="binomial"), "x5 = 0", "x0 > 0"),
+    "loglinear": (lambda d: bm.loglinear("~ (x0 + x1 + y)**2", d > 0), "x0:x1 = 0", "x0:y > 0"),
+    "contingency": (
+        lambda d: bm.contingency(pd.crosstab(d.x0 > 0, d.y > 0)),
+        "independence",
+        "p[True, True] > p[True, False]",
+    ),
+    "arma": (
+        lambda d: bm.arma(signal.lfilter([1, 0.4], [1, -0.6], d.y), 2, 1),
+        "ar[2] = 0",
+        "ar[1] > -0.5",
+    ),
+    "markov_chain": (
+        lambda d: bm.markov_chain(d.y.clip(-1, 1).round()),
+        "independence",
+        "transition[0, 0] < 0.9",
+    ),
+    "hmm": (
+        lambda d: bm.hmm(d.y + 4 * (d.index % 50 < 20), 2),
+        "transition[0, 0] > 0.965",
+        "transition[0, 0] > 0.8",
+    ),
+    "multi_output": (
+        lambda d: bm.multi_output(["y ~ x0 + x1", "x5 ~ x2 + x3"], d),
+        "y:x1 = 0",
+        "y:x0 > 0",
+    ),
 }
 
 
-def measure(family, with_verbs):
-    factory, hypothesis = FAMILIES[family]
+def verbs(fit, hypothesis, far, path):
+    """Every verb and every method of a fit, save those that run many fits of the same kind."""
+    return {
+        "idata": lambda: fit.idata,
+        "interval": lambda: fit.interval(fit.summary().index[0], kind="hdi"),
+        "evidence": fit.evidence,
+        "bayes_factor": lambda: fit.bayes_factor(hypothesis),
+        "far bayes_factor": lambda: fit.bayes_factor(far),
+        "probability": lambda: fit.probability(far),
+        "interactions": fit.interactions,
+        "predict": fit.predict,
+        "forecast": lambda: fit.forecast(12),
+        "check": fit.check,
+        "plot": fit.plot,
+        "report": fit.report,
+        "sensitivity": lambda: fit.sensitivity(hypothesis),
+        "sequential": lambda: fit.sequential(hypothesis),
+        "save": lambda: fit.save(path),
+        "load": lambda: bm.load(path).summary(),
+        "simulate": lambda: bm.simulate(fit),
+        "classical": lambda: bm.classical(fit.model).table,
+        "stepwise": lambda: bm.stepwise(fit.model),
+        "compare": lambda: bm.compare({"a": fit, "b": fit}),
+        "select": lambda: bm.select(fit.model, seed=1).average().summary(),
+    }
+
+
+def measure(family, sizes):
+    """For each size, time a fit with its summary, and then every verb that applies."""
+    factory, *hypotheses = FAMILIES[family]
     bm.fit, bm.regression  # noqa: B018  The names are imported lazily, and that is not timed.
-
-    def answer(rows, seed):
+    rounds = []
+    for seed, rows in enumerate(sizes, 1):
         data = regression_data(rows, 6, seed)
-        return timed(lambda: (fit := bm.fit(factory(data), seed=1), fit.summary())[0], 1)
+        seconds, fit = timed(lambda d=data: (f := bm.fit(factory(d), seed=1), f.summary())[0], 1)
+        found = {}
+        with tempfile.TemporaryDirectory() as folder:
+            for name, verb in verbs(fit, *hypotheses, f"{folder}/fit.nc").items():
+                with suppress(bm.InputError):
+                    found[name] = timed(verb, 1)[0]
+        rounds.append((seconds, found))
+    return rounds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
-    found = {"first": answer(ROWS, 1)[0]}
-    if with_verbs:
-        (found["repeat"], small), (found["large"], large) = answer(ROWS, 2), answer(10 * ROWS, 3)
-        for name, verb in VERBS.items():
-            with suppress(bm.InputError):
-                verb(small, hypothesis)
-                found[name] = timed(lambda verb=verb: verb(large, hypothesis), 1)[0]
-    return found | {"memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+
+def slowest(seconds):
+    return ", ".join(f"`{v}` {seconds[v]:.2f}" for v in sorted(seconds, key=seconds.get)[:-3:-1])
 
 
 def line(family):
     with tempfile.TemporaryDirectory() as cache:
         settings = {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
         environment = os.environ | settings | {"OPENBLAS_NUM_THREADS": "1", "MPLBACKEND": "agg"}
-        cold, warm = (
+        ([cold], _), (warm, memory) = (
             json.loads(subprocess.check_output([sys.executable, "-c", code], env=environment))
             for code in (
-                f"from benchmarks.waits import *; print(json.dumps(measure({family!r}, {verbs})))"
-                for verbs in (False, True)
+                f"from benchmarks.waits import *; print(json.dumps(measure({family!r}, {sizes})))"
+                for sizes in ([ROWS], [ROWS, ROWS, 10 * ROWS])
             )
         )
-    seconds = cold["first"], warm["first"], warm["repeat"], warm["large"]
-    slowest = sorted(VERBS.keys() & warm.keys(), key=warm.get, reverse=True)[:3]
-    cells = [f"`{family}`", *(np.format_float_positional(s, 2, False, False, "-") for s in seconds)]
-    cells += [", ".join(f"`{v}` {warm[v]:.2f}" for v in slowest), f"{warm['memory']:.0f}"]
-    return f"| {' | '.join(cells)} |"
+    fits = (np.format_float_positional(s, 2, False, False, "-") for s, _ in (cold, *warm))
+    cells = [f"`{family}`", *fits, *(slowest(found) for _, found in (cold, *warm[1:]))]
+    return f"| {' | '.join(cells)} | {memory:.0f} |"
 
 
 if __name__ == "__main__":
-    print("| Family | Cold | New process | Repeat | 10× rows | Slowest verbs at 10× | Peak MB |")
-    print("|---" * 7 + "|")
+    print("| Family | Cold | New process | Repeat | 10× rows ", end="")
+    print("| Slowest verbs: cold | Repeat | 10× rows | Peak MB |\n" + "|---" * 9 + "|")
     for name in sys.argv[1:] or FAMILIES:
         print(line(name), flush=True)

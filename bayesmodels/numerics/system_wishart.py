@@ -38,7 +38,8 @@ class FittedWishart:
     def covariances(self, points: Array) -> tuple[Array, Array]:
         """Return the covariances at points in rows, and the log density of Jeffreys' measure."""
         triangles, values = np.zeros((len(points), *self._root.shape)), points.copy()
-        logs = points[:, self._is_log]
+        # A search can stray to where there is no mass, and a diagonal of 0 has no inverse.
+        logs = points[:, self._is_log].clip(-100, 100)
         values[:, self._is_log] = np.exp(logs)
         triangles[:, *self._places] = values
         roots = np.linalg.inv(triangles) @ self._root
