@@ -90,4 +90,6 @@ def add_predictive_groups(idata: DataTree, model: pm.Model, seed: int) -> None:
         pm.compute_log_likelihood(idata, **options)
     if "posterior_predictive" not in idata.children:
         known = [variable.name for variable in model.free_RVs]
+        # Our distributions draw with NumPy, which Numba would only wrap, slowly and with a warning.
+        options["compile_kwargs"] = {"mode": "FAST_COMPILE"}
         pm.sample_posterior_predictive(idata, random_seed=seed, freeze_vars=known, **options)

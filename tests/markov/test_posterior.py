@@ -248,7 +248,7 @@ def test_nuts_on_the_pymc_model_agrees_with_gibbs():
     ).all()
 
 
-@pytest.mark.filterwarnings("ignore:Numba will use object mode")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_predictive_groups():
     idata = bm.fit(short("poisson", 2), seed=1, draws=100).add_predictive_groups()
     values = {name: draws.values[0, 0] for name, draws in idata.posterior.items()}
