@@ -9,8 +9,6 @@ import pandas as pd
 
 type Block = str | dict[str, str] | pd.DataFrame
 
-_MOST_ROWS = 60
-
 
 class Displayed(ABC):
     """Something that shows itself as sentences, labelled lines and tables."""
@@ -22,15 +20,34 @@ class Displayed(ABC):
         return "\n".join(map(_text, self._blocks())).strip().replace("\n\n\n", "\n\n")
 
     def _repr_html_(self) -> str:
-        # The classes keep Jupyter from reading dollar signs in users' names as mathematics.
-        body = "".join(map(_html, self._blocks()))
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        return _without_maths("".join(map(_html, self._blocks())))
+
+
+class ProseTable(pd.DataFrame):
+    """A DataFrame that shows its sentences whole, where pandas would cut them at 50 characters."""
+
+    @property
+    def _constructor(self) -> type["ProseTable"]:
+        return ProseTable
+
+    def __repr__(self) -> str:
+        return _text(self).strip("\n")
+
+    def _repr_html_(self) -> str:
+        return _without_maths(_html(self))
+
+
+def _without_maths(body: str) -> str:
+    # The classes keep Jupyter from reading dollar signs in users' names as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
 def _text(block: Block) -> str:
     if isinstance(block, pd.DataFrame):
         with pd.option_context("display.max_colwidth", None):
-            return f"\n{block.to_string(float_format=figure, max_rows=_MOST_ROWS)}\n"
+            return (
+                f"\n{block.to_string(float_format=figure, max_rows=pd.options.display.max_rows)}\n"
+            )
     if isinstance(block, dict):
         return "\n".join(f"{key}: {text}" for key, text in block.items())
     return block
@@ -39,7 +56,9 @@ def _text(block: Block) -> str:
 def _html(block: Block) -> str:
     if isinstance(block, pd.DataFrame):
         with pd.option_context("display.max_colwidth", None):
-            return block.to_html(float_format=figure, max_rows=_MOST_ROWS, border=0)
+            return block.to_html(
+                float_format=figure, max_rows=pd.options.display.max_rows, border=0
+            )
     if isinstance(block, dict):
         lines = (f"<b>{escape(key)}:</b> {escape(text)}" for key, text in block.items())
         return f"<p>{'<br>'.join(lines)}</p>"

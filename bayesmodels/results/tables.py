@@ -8,6 +8,7 @@ from bayesmodels.inference.sampled import SampledPosterior
 from bayesmodels.inputs.options import interval_ends
 from bayesmodels.models.abilities import Check, Checks, Searchable
 from bayesmodels.models.posterior import Draws
+from bayesmodels.results.display import ProseTable
 
 
 def checks(fitted: Fitted, draws: Draws) -> pd.DataFrame:
@@ -18,7 +19,7 @@ def checks(fitted: Fitted, draws: Draws) -> pd.DataFrame:
         size = posterior.summary(interval_ends(0.95))["ess_bulk"].min()
         verdict = "; ".join(posterior.problems) or "the sampler passed its checks"
         found.append(Check("least effective sample size", size, verdict, not posterior.problems))
-    table = pd.DataFrame(found, columns=["name", "value", "verdict", "passed"])
+    table = ProseTable(found, columns=["name", "value", "verdict", "passed"])
     return (
         table.set_index("name").rename_axis("check").astype({"value": float, "passed": "boolean"})
     )
@@ -35,5 +36,5 @@ def interactions(fitted: Fitted) -> pd.DataFrame:
             columns = (j for t in family.terms if t == term or t.contains(term) for j in t.columns)
             found = fitted.compare(", ".join(f"{labels[j]} = 0" for j in columns))
             rows[term.name] = -found.ratio.log, found.ratio.error, found.meaning
-    table = pd.DataFrame(list(rows.values()), list(rows), ["log_bf", "error", "without"])
+    table = ProseTable(list(rows.values()), list(rows), ["log_bf", "error", "without"])
     return table.rename_axis("term")

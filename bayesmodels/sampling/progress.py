@@ -25,11 +25,15 @@ def showing(progress: bool | None) -> Iterator[None]:
 def is_shown() -> bool:
     """Tell whether bars are wanted. By default they are in terminals and notebooks, not pipes."""
     wanted = _wanted.get()
-    return wanted if wanted is not None else "ipykernel" in sys.modules or sys.stderr.isatty()
+    return wanted if wanted is not None else _in_notebook() or sys.stderr.isatty()
+
+
+def _in_notebook() -> bool:
+    return "ipykernel" in sys.modules
 
 
 def track[T](items: Iterable[T], label: str, total: float | None = None) -> Iterator[T]:
-    """Yield items, with a line on standard error once that has taken a while."""
+    """Yield items, with a line of progress once that has taken a while."""
     total = len(items) if total is None and isinstance(items, Sized) else total
     next_update, line = time.monotonic() + PATIENCE if is_shown() else float("inf"), ""
     try:
@@ -49,4 +53,6 @@ def track[T](items: Iterable[T], label: str, total: float | None = None) -> Iter
 
 def _overwrite(line: str) -> None:
     # A carriage return works alike in terminals and in Jupyter, which needs no widgets for it.
-    print(f"\r{line:60}\r", end="", file=sys.stderr, flush=True)
+    # Jupyter paints standard error red, even once the line is blank.
+    stream = sys.stdout if _in_notebook() else sys.stderr
+    print(f"\r{line:60}\r", end="", file=stream, flush=True)

@@ -138,6 +138,14 @@ def test_progress_shows_where_somebody_is_watching(monkeypatch, stream, wanted, 
     assert ("Fitting" in sys.stderr.getvalue()) == is_shown
 
 
+def test_progress_in_a_notebook_does_not_look_like_an_error(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", None)
+    monkeypatch.setattr(progress, "PATIENCE", -1)
+    bm.fit_each(lambda hits: bm.proportion(hits, 10), {"a": 3})
+    printed = capsys.readouterr()
+    assert ("Fitting" in printed.out, printed.err) == (True, "")
+
+
 @pytest.mark.parametrize("method", ["metropolis", "nuts"])
 def test_an_interrupt_stops_a_long_run(method):
     rng = np.random.default_rng(0)

@@ -116,3 +116,11 @@ def test_checks_of_a_regression_notice_drift():
     data = pd.DataFrame({"x": rng.normal(size=100)})
     data["y"] = 50 + data.x * np.repeat([1, 3], 50) + 0.3 * rng.normal(size=100)
     assert any("stab" in name for name in failed(bm.regression("y ~ x", data)))
+
+
+def test_verdicts_are_shown_whole():
+    checks = bm.fit(bm.hmm(bm.datasets.load("geyser").waiting, 3), seed=1).check()
+    failed = checks[~checks.passed]
+    assert len(advice := failed.verdict.iloc[0]) > 50
+    assert advice in repr(failed)
+    assert advice in failed._repr_html_()
