@@ -9,6 +9,11 @@ P_{i+1,j+1} + θ_i θ_j, less g_i g_j / F if y_t is seen, or plus φ_i g_j + φ_
 is missing. Once P has died away only the mean is updated, which saves most if the sets whose P
 dies slowest come first.
 
+Until the first gap, a step lowers P by just w w′ / F, and w_i ← w_{i+1} − g_i w_0 / F (Morf, Sidhu
+and Kailath, 1974). At first w = g + φ F, for the φ under which P is stationary. So a large state
+keeps only w and the first row of P. Rounding errors then never fade, which rules out roots very
+near the unit circle.
+
 The innermost loops run over the sets of coefficients ("lanes"), which lets them be vectorised.
 The kernels take complex coefficients too, whose imaginary parts then carry derivatives.
 """
@@ -20,6 +25,8 @@ from bayesmodels.numerics.kernels import kernel
 from bayesmodels.numerics.lag_polynomials import product
 
 _LANES, _VECTOR, _SETTLED, _CHECK_EVERY = 128, 32, 1e-12, 8
+_SMALL_STATE, _LARGEST_GAIN = 4, 1e3
+"""Up to that gain, the two recursions' log likelihoods agree to about 10⁻⁶."""
 
 
 @kernel
@@ -124,9 +131,13 @@ def run_filter(
         lanes = min(_LANES, rows - start)
         phi, theta = np.zeros((size, lanes), kind), np.zeros((size, lanes), kind)
         cov = np.zeros((size + 1, size + 1, lanes), kind)
+        w, head = np.zeros((size + 1, lanes), kind), np.zeros(lanes, kind)
+        by_row = size > _SMALL_STATE
         for k in range(lanes):
             ar, ma = polynomials(coefficients[start + k], form)
-            first = state_covariance(ar[:0] if form[6] else ar, ma)
+            stationary = ar[:0] if form[6] else ar
+            first = state_covariance(stationary, ma)
+            by_row = by_row and _start_drop(first, stationary, ma, w, k)
             ar = product(ar, difference, 1)
             for i in range(len(ar)):
                 phi[i, k] = ar[i]
@@ -148,8 +159,10 @@ def run_filter(
                     for c in range(width):
                         path[place, c, start + k] = state[c, 0, k]
             if is_missing:
+                if by_row:
+                    _complete(cov, theta, w)
                 _skip(phi, theta, state, cov, g, weight)
-                moving = lanes
+                moving, by_row = lanes, False
                 continue
             if t >= given and moving:
                 for k in range(moving):
@@ -162,8 +175,15 @@ def run_filter(
                         g[i, k] = cov[0, i + 1, k] + theta[i, k]
                         gain[i, k] = g[i, k] * weight[k]
                 if t % _CHECK_EVERY == 0:
-                    moving = _still_moving(cov, moving, running, logs[start:])
-                for i in range(size):
+                    moving = _still_moving(cov, w, by_row, moving, running, logs[start:])
+                if by_row:
+                    for k in range(moving):
+                        head[k] = w[0, k]
+                    for i in range(size):
+                        for k in range(moving):
+                            cov[0, i, k] -= head[k] * weight[k] * w[i, k]
+                            w[i, k] = w[i + 1, k] - gain[i, k] * head[k]
+                for i in range(0 if by_row else size):
                     for j in range(i, size):
                         for k in range(moving):
                             change = theta[i, k] * theta[j, k] - gain[i, k] * g[j, k]
@@ -189,7 +209,9 @@ def run_filter(
 
 
 @kernel
-def _still_moving(cov: Array, moving: int, running: Array, logs: Array) -> int:
+def _still_moving(
+    cov: Array, w: Array, by_row: bool, moving: int, running: Array, logs: Array
+) -> int:
     """Count the lanes up to the last whose P is not zero. Move large products of F into logs."""
     for k in range(moving):
         if running[k] > 1e100:
@@ -197,9 +219,36 @@ def _still_moving(cov: Array, moving: int, running: Array, logs: Array) -> int:
             running[k] = 1.0
     for k in range(moving - 1, -1, -1):
         for i in range(len(cov) - 1):
-            if abs(cov[i, i, k].real) > _SETTLED:
+            # All later steps together take away P, which is therefore far more than the next.
+            if (1e3 * w[i, k].real ** 2 if by_row else abs(cov[i, i, k].real)) > _SETTLED:
                 return min((k // _VECTOR + 1) * _VECTOR, moving)
     return 0
+
+
+@kernel
+def _start_drop(first: Array, ar: Array, ma: Array, w: Array, k: int) -> bool:
+    """Write one lane's first w, and tell whether 1/φ and 1/θ amplify errors little enough."""
+    inverse = np.empty_like(ma)
+    for i in range(len(ma)):
+        w[i, k], inverse[i] = ma[i], -ma[i]
+    for i in range(len(ar)):
+        w[i, k] += ar[i] * (first[0, 0] + 1)
+    for i in range(len(first) - 1):
+        w[i, k] += first[0, i + 1]
+    gain = _autocovariances(ar, ma[:0])[0] * _autocovariances(inverse, ma[:0])[0]
+    return gain.real < _LARGEST_GAIN
+
+
+@kernel
+def _complete(cov: Array, theta: Array, w: Array) -> None:
+    """Fill in P below its first row, by equating the two forms of its next value."""
+    size, lanes = theta.shape
+    for i in range(size - 1, 0, -1):
+        for j in range(i, size):
+            for k in range(lanes):
+                seen = (cov[0, i + 1, k] + theta[i, k]) * (cov[0, j + 1, k] + theta[j, k])
+                change = (w[i, k] * w[j, k] - seen) / (cov[0, 0, k] + 1)
+                cov[i, j, k] = cov[i + 1, j + 1, k] + theta[i, k] * theta[j, k] + change
 
 
 @kernel

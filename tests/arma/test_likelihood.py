@@ -11,6 +11,7 @@ from statsmodels.tsa.statespace.sarimax import SARIMAX
 
 import bayesmodels as bm
 from bayesmodels.numerics import lag_polynomials as lags
+from bayesmodels.numerics.arma_filter import run_filter
 from bayesmodels.sampling.density import LogDensity
 from bayesmodels.sampling.graphs import INTERPRETED, interpret
 from tests.arma.oracles import covariance, log_marginal, simulate
@@ -130,3 +131,36 @@ def test_classical_tests(lh):
     estimate, se = wald.table.loc["ar[2]", ["estimate", "se"]]
     assert wald.p_value == pytest.approx(2 * stats.norm.sf(abs(estimate) / se))
     assert bm.classical(bm.ar(lh, 0)).table.se["mu"] == pytest.approx(np.std(lh) / 48**0.5)
+
+
+@given(
+    st.lists(st.floats(-0.8, 0.8), min_size=6, max_size=6),
+    st.integers(2, 24),
+    st.sets(st.integers(1, 119), max_size=3),
+)
+def test_a_seasonal_likelihood_is_that_of_a_dense_normal(values, period, gaps):
+    row, y = (
+        lags.from_partials(np.array([values]), np.array([0, 2, 4, 5, 6])),
+        simulate([0.5], [], 120),
+    )
+    ar, ma = (
+        np.convolve(np.r_[1, -short], np.r_[1, np.zeros(period - 1), -long])[1:]
+        for short, long in ((row[0, :2], row[0, 4]), (row[0, 2:4], row[0, 5]))
+    )
+    y[list(gaps)] = np.nan
+    seen, process = ~np.isnan(y), bm.arma(y, 2, 2, seasonal=(1, 0, 1, period)).family.process
+    expected = log_marginal(y[seen], covariance(-ar, ma, 120)[np.ix_(seen, seen)])
+    assert process.log_marginal(row)[0] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("root", [0.6, 0.9, 0.999, 0.999999])
+def test_rounding_does_not_pile_up_on_a_long_overdifferenced_series(root):
+    noise = np.random.default_rng(0).normal(size=(50_013, 1))
+    y, form = np.diff(noise[12:] - noise[:-12], axis=0), np.array([0, 0, 1, 1, 2, 12, 0, 0])
+    # A gap before the first value tells nothing, but makes the filter keep all of its covariance.
+    runs = (
+        run_filter(np.full((1, 2), root), form, np.empty(0), values, 0)
+        for values in (y, np.vstack([[np.nan], y]))
+    )
+    direct, late = (len(y) * np.log(gram.item()) + log.item() for gram, log, _ in runs)
+    assert direct == pytest.approx(late, abs=1e-6)
