@@ -100,7 +100,12 @@ def orders():
     )
     for truth in ([0.8, -0.5], [0.5]), TRUTHS[3, 2], ([0.7], []):
         y = simulate(*truth, 1500)
-        seconds, found = timed(lambda y=y: bm.select(bm.arma(y, 4, 4), seed=1).models, 3)
+        # The seed decides how many orders need the slowest integral, so several are timed.
+        runs = [
+            timed(lambda y=y, seed=seed: bm.select(bm.arma(y, 4, 4), seed=seed).models, 1)
+            for seed in range(7)
+        ]
+        seconds, found = sorted(runs, key=lambda run: run[0])[3]
         took, best = in_r("library(forecast)", search, "result$arma[1:2]", pd.DataFrame({"y": y}))
         error = found.error[found.probability > 0.01].max()
         yield time_line(
@@ -117,7 +122,7 @@ def maximum_likelihood():
         for length in SIZES:
             y, repeats = simulate(*truth, length), 20 if length < 20_000 else 2
             order = p, 0, q
-            whole, ours = timed(lambda y=y, p=p, q=q: bm.classical(bm.arma(y, p, q)))
+            whole, ours = timed(lambda y=y, p=p, q=q: bm.classical(bm.arma(y, p, q)), 20)
             call = f"replicate({repeats}, arima(d$y, c{order})$loglik)"
             took, value = in_r("", call, "result[1]", pd.DataFrame({"y": y}))
             peers = {

@@ -1,8 +1,4 @@
-"""Evidence from existing draws against R's bridgesampling, and table searches against conting.
-
-The square of conting's Monte Carlo error falls in proportion to the time spent, so its time is
-scaled to the error that bayesmodels reaches.
-"""
+"""Evidence from existing draws against R's bridgesampling, and table searches against conting."""
 
 import numpy as np
 import pandas as pd
@@ -67,11 +63,10 @@ def searching(name, table, formula, runs=8):
         expected.std(axis=0, ddof=1).max(),
     )
     agreement = (
-        f"inclusion to {np.abs(ours.mean(0) - expected.mean(0)).max():.3f}; conting took "
-        f"{theirs / runs:.2g} s for an error of {their_error:.3f}, scaled to our {error:.4f}"
+        f"inclusion to {np.abs(ours.mean(0) - expected.mean(0)).max():.3f}; its error is "
+        f"{error:.4f} here and {their_error:.3f} there"
     )
-    scaled = theirs / runs * (their_error / error) ** 2
-    return time_line(f"`select` on {name}", "conting", scaled, seconds / runs, agreement)
+    return time_line(f"`select` on {name}", "conting", theirs / runs, seconds / runs, agreement)
 
 
 def run():
