@@ -24,7 +24,7 @@ from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.sampling.chains import Chains, Settings
 from bayesmodels.sampling.density import LogDensity
 from bayesmodels.sampling.diagnostics import convergence_problems
-from bayesmodels.sampling.importance import Student
+from bayesmodels.sampling.importance import LARGEST_REFITTED, Student
 from bayesmodels.sampling.nuts import sample_with_pymc
 from bayesmodels.sampling.tails import JointDensity, region_integral
 
@@ -132,8 +132,11 @@ class SampledAnalysis(Analysis):
         return self._better_probability(inequalities, counted) or counted
 
     def _joint_density(self) -> tuple[JointDensity, np.ndarray, Student | None]:
-        """Return the density, the draws as its points, and any proposal that made them."""
-        density, proposal = self.samplers.density, getattr(self.chains.weights, "proposal", None)
+        """Return the density, the draws as its points, and any better fit than their moments."""
+        density, proposal = self.samplers.density, None
+        # It is fitted again, so that a loaded fit, which has only the draws, answers alike.
+        if density.size > LARGEST_REFITTED and self.chains.method == "metropolis":
+            proposal, _ = self.samplers.proposal(self.settings)
         return density, self.chains.points.reshape(-1, density.size), proposal
 
     def _better_probability(self, inequalities: Region, counted: Estimate) -> Estimate | None:

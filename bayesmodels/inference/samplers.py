@@ -12,7 +12,7 @@ from bayesmodels.sampling.nuts import sample_compiled
 
 LARGEST_LAPLACE = 300
 """Beyond this many parameters the curvature costs more than NUTS gains from knowing it."""
-_NEARLY_ROUND = 0.2
+_NEARLY_ROUND, _WORTH_ADAPTING = 0.2, 0.02
 
 
 class Samplers:
@@ -28,14 +28,17 @@ class Samplers:
     def laplace(self) -> Laplace:
         return find_mode(self.density.with_gradient, self.density.start)
 
-    def _proposal(self, rng: np.random.Generator) -> tuple[Student, float]:
+    def proposal(self, settings: Settings) -> tuple[Student, float]:
+        """Fit the independence proposal, always the same for a seed, and give its efficiency."""
         # A factory's transform often makes the posterior round already. The search for the mode,
         # and the compiling of its gradient, can then be spared.
-        density = self.density
+        density, rng = self.density, settings.rng(10)
         as_given = Student.around(density.start, np.eye(density.size))
         efficiency = pilot(density, as_given, rng)
-        if efficiency > _NEARLY_ROUND / (10 if self.has_walls else 1):
-            return adapt(density, as_given, rng, efficiency)
+        if efficiency > _WORTH_ADAPTING:
+            adapted = adapt(density, as_given, rng, efficiency)
+            if self.has_walls or max(efficiency, adapted[1] / 2) > _NEARLY_ROUND:
+                return adapted
         found = Student.around(self.laplace.centre, self.laplace.spread)
         # A search that ended on a wall or in a funnel may have measured nothing of use.
         is_worse = not self.laplace.is_mode and pilot(density, found, rng) < efficiency
@@ -48,7 +51,7 @@ class Samplers:
             method = "metropolis"
         is_small = density.size <= LARGEST_LAPLACE
         if method == "metropolis" or (method == "auto" and is_small):
-            proposal, efficiency = self._proposal(settings.rng(10))
+            proposal, efficiency = self.proposal(settings)
             if chains := sample_independently(density, proposal, efficiency, settings):
                 return chains
             if method == "metropolis":

@@ -15,7 +15,7 @@ type Target = Callable[[np.ndarray], np.ndarray]
 
 BLOCK = 4096
 _PILOT, _MOST_ROUNDS, _GOOD_ENOUGH = 512, 12, 0.8
-_LARGEST_REFITTED = 50
+LARGEST_REFITTED = 50
 """In more dimensions, learning a covariance takes more draws than a poor proposal wastes."""
 _KEPT_WEIGHTS, _MOST_DRAWS = 2**16, 2**19
 
@@ -97,7 +97,7 @@ def adapt(
     found = pilot(target, proposal, rng) if piloted is None else piloted
     if found > _GOOD_ENOUGH:
         return proposal, found
-    if size > _LARGEST_REFITTED:
+    if size > LARGEST_REFITTED:
         return _recentred(target, proposal, rng)
     count, best, last = max(BLOCK, 4 * size**2), (proposal, 0.0), 0.0
     wanted = max(0.05, 12 * size / count)

@@ -40,6 +40,7 @@ def reloaded(result, folder):
         ),
         (lambda t: bm.select(bm.regression("y ~ .", t.convert_dtypes())).best(), "x1 = 0"),
         (lambda t: bm.glm("I(y > 1) ~ x1 + np.tanh(x2)", t, family="binomial"), "x1 < 0"),
+        (lambda t: bm.glm("I(y > 1) ~ x1 + x2", t, family="binomial"), "x1 < -1"),
         (
             lambda t: bm.loglinear(
                 "count ~ a*b", pd.crosstab(t.f.rename("a"), (t.x3 > 0).rename("b"))
@@ -50,7 +51,7 @@ def reloaded(result, folder):
     ],
 )
 def test_a_loaded_fit_answers_as_the_original(table, tmp_path, build, hypothesis):
-    fit = bm.fit(build(table), draws=300)
+    fit = bm.fit(build(table), draws=300, seed=2**100 + 1)
     loaded = reloaded(fit, tmp_path)
     assert repr(loaded) == repr(fit)
     assert (loaded.seed, loaded.evidence()) == (fit.seed, fit.evidence())
@@ -71,7 +72,7 @@ def test_a_loaded_selection_and_its_average(table, tmp_path, method, is_glm):
         if is_glm
         else bm.regression("y ~ .", table)
     )
-    selection = bm.select(model, keep="x2", method=method)
+    selection = bm.select(model, keep="x2", method=method, seed=1)
     loaded = reloaded(selection, tmp_path)
     assert (repr(loaded), repr(loaded.best())) == (repr(selection), repr(selection.best()))
     average = selection.average(draws=200)
