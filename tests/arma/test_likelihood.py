@@ -164,3 +164,15 @@ def test_rounding_does_not_pile_up_on_a_long_overdifferenced_series(root):
     )
     direct, late = (len(y) * np.log(gram.item()) + log.item() for gram, log, _ in runs)
     assert direct == pytest.approx(late, abs=1e-6)
+
+
+@pytest.mark.parametrize("row", [[0.5, 0.2, -0.3, 0.6], [0.4, 0.4, 0.0, 0.0]])
+def test_imaginary_parts_carry_the_slopes_of_a_large_state(row):
+    y, form = simulate([0.5], [], 400, mean=0)[:, None], np.array([0, 1, 2, 3, 4, 12, 0, 0])
+    y[350] = np.nan
+
+    def squares(step):
+        return run_filter(row + step * np.eye(4), form, np.empty(0), y, 0)[0].ravel()
+
+    expected = (squares(1e-5) - squares(-1e-5)) / 2e-5
+    assert squares(1e-20j).imag / 1e-20 == pytest.approx(expected, rel=1e-5)
