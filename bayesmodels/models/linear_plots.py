@@ -9,6 +9,7 @@ from bayesmodels.errors import InputError
 from bayesmodels.inputs.options import suggestion
 from bayesmodels.models.figures import COLOURS, GREY, new_figure, plain
 from bayesmodels.models.posterior import Draws
+from bayesmodels.numerics.arrays import greatest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -72,7 +73,7 @@ def curve(
 
 def cell_residuals(residuals: pd.Series, reference: str) -> "Figure":
     """Draw the Pearson residuals of a table's cells; of a large table, the largest."""
-    shown = residuals.iloc[np.sort(np.argsort(-residuals.abs().to_numpy())[:_MOST_CELLS])]
+    shown = residuals.iloc[greatest(residuals.abs(), _MOST_CELLS)]
     figure, axes = new_figure(size=(7, 1.3 + 0.2 * len(shown)))
     labels: list[Any] = [
         ", ".join(map(str, key)) if isinstance(key, tuple) else key for key in shown.index

@@ -24,6 +24,7 @@ from bayesmodels.models.figures import (
     shown_once,
 )
 from bayesmodels.models.posterior import Draws
+from bayesmodels.numerics.arrays import greatest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -143,7 +144,7 @@ def forest(
     levels = np.array([0.5, 0.25, 0.75, *interval_ends(prob)])
     table = np.array([posterior.marginal(j).quantile(levels) for j in positions])
     strength = np.abs(table[:, 0]) / (table[:, 4] - table[:, 3] + 1e-300)
-    shown = np.sort(np.argsort(-strength, kind="stable")[:MOST_ROWS])
+    shown = greatest(strength, MOST_ROWS)
     figure, axes = rows_figure(
         [parameters.labels[positions[i]] for i in shown], len(positions), "parameter"
     )

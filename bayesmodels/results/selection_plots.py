@@ -12,6 +12,7 @@ from bayesmodels.models.figures import (
     new_figure,
     rows_figure,
 )
+from bayesmodels.numerics.arrays import greatest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,7 +22,7 @@ _MOST_MODELS = 40
 
 def inclusion(table: pd.DataFrame) -> "Figure":
     """Draw each term's posterior inclusion probability, with its prior marked."""
-    shown = table.iloc[np.sort(np.argsort(-table.posterior.to_numpy(), kind="stable")[:MOST_ROWS])]
+    shown = table.iloc[greatest(table.posterior, MOST_ROWS)]
     figure, axes = rows_figure(shown.index, len(table), "term")
     axes.barh(range(len(shown)), shown.posterior, color=COLOURS[0], label="posterior")
     axes.plot(
@@ -40,7 +41,7 @@ def inclusion(table: pd.DataFrame) -> "Figure":
 
 def top_models(table: pd.DataFrame, present: np.ndarray, probabilities: np.ndarray) -> "Figure":
     """Map the terms of the best models, each as wide as it is probable."""
-    shown = np.sort(np.argsort(-table.posterior.to_numpy(), kind="stable")[:MOST_ROWS])
+    shown = greatest(table.posterior, MOST_ROWS)
     figure, axes = rows_figure(table.index[shown], len(table), "term")
     edges = np.append(0, np.cumsum(probabilities[:_MOST_MODELS]))
     filled = np.ma.masked_equal(present[:_MOST_MODELS, shown].T * 1.0, 0)

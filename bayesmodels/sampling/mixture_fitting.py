@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.arrays import Array, thinned
 from bayesmodels.numerics.logspace import normalised
 from bayesmodels.sampling.importance import Target, efficiency
 from bayesmodels.sampling.mixtures import Mixture, Views
@@ -80,7 +80,7 @@ def _fitted_to_weights(
 
 def fitted_to_draws(points: Array, most: int, rng: np.random.Generator) -> Mixture:
     """Fit up to ``most`` components, as many as the number of points can support."""
-    points = points[:: -(-len(points) // _MOST_DRAWS)]
+    points = thinned(points, _MOST_DRAWS)
     count = int(np.clip(len(points) // (12 * points.shape[1]), 1, most))
     claims = np.eye(count)[_clusters(points, count, rng)].T
     for _ in range(_ROUNDS if count > 1 else 1):

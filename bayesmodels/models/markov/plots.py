@@ -16,6 +16,7 @@ from bayesmodels.models.markov import paths
 from bayesmodels.models.markov.problem import Problem
 from bayesmodels.models.posterior import Draws
 from bayesmodels.models.series_plots import continued, fan, label_time, times_of
+from bayesmodels.numerics.arrays import greatest, spaced
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +26,7 @@ _LEGEND = {"loc": "outside right upper", "frameon": False}
 
 
 def _ticks(labels: Sequence[Hashable]) -> tuple[range, list[str]]:
-    places = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
+    places = range(len(labels))[spaced(len(labels), _MOST_TICKS)]
     return places, [plain(labels[i], 20) for i in places]
 
 
@@ -33,7 +34,7 @@ def states(problem: Problem, thetas: np.ndarray, sequence: Hashable | None = Non
     """Draw one series, coloured by its best path, above the probabilities of its states."""
     data = problem.data.one(sequence)
     problem = replace(problem, data=data)
-    shown = slice(None, None, -(-len(data.values) // _MOST_POINTS))
+    shown = spaced(len(data.values), _MOST_POINTS)
     shares = paths.smoothed(problem, thetas)[:, shown]
     path = paths.best_path(problem, thetas).to_numpy()[shown]
     times, y = times_of(data.index)[shown], data.values[shown]
@@ -70,7 +71,7 @@ def forecast(
     table = ahead(interval_ends(prob)).to_numpy().reshape(steps, len(data.labels), -1)
     (mean, _, lower, upper), times = table.T, continued(data.index, data.future(steps))[1]
     figure, axis = new_figure(size=(8, 3.5))
-    likeliest = np.sort(np.argsort(-mean.max(axis=1))[: len(COLOURS)])
+    likeliest = greatest(mean.max(axis=1), len(COLOURS))
     for j, colour in zip(likeliest, COLOURS, strict=False):
         axis.fill_between(times, lower[j], upper[j], color=colour, alpha=0.2, linewidth=0)
         axis.plot(times, mean[j], ".-", color=colour, label=plain(data.labels[j], 20))

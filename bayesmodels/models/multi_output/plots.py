@@ -9,6 +9,7 @@ from bayesmodels.models.figures import COLOURS, GREY, new_figure, plain
 from bayesmodels.models.multi_output import prediction
 from bayesmodels.models.posterior import Draws
 from bayesmodels.models.series_plots import label_time, times_of
+from bayesmodels.numerics.arrays import spaced
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +37,7 @@ def plot_fitted(
 ) -> "Figure":
     """Draw each output row by row, with its mean and its prediction interval."""
     (figure, axes), system = _panels(family), family.system
-    shown = slice(None, None, -(-len(system.frame) // _MOST_ROWS))
+    shown = spaced(len(system.frame), _MOST_ROWS)
     x = times_of(system.frame.index)[shown]
     table = prediction.summarise(family, draws, None, interval_ends(prob), rng, shown)
     for j, axis in enumerate(axes):
