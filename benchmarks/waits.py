@@ -56,7 +56,7 @@ FAMILIES = {
 
 
 def verbs(fit, hypothesis, far, path):
-    """Every verb and every method of a fit, save those that run many fits of the same kind."""
+    """The calls that are timed after each fit."""
     return {
         "idata": lambda: fit.idata,
         "interval": lambda: fit.interval(fit.summary().index[0], kind="hdi"),
