@@ -58,6 +58,8 @@ def _trial(simulate, rng, effect, rows):
             "classical_covers": truth.between(classical.lower, classical.upper),
             "z": truth.abs() / classical.se,
             "shift": (posterior["mean"] - classical.estimate).abs() / classical.se,
+            "miss": (posterior["mean"] - truth).abs() / classical.se,
+            "classical_miss": (classical.estimate - truth).abs() / classical.se,
             "width": (posterior.upper - posterior.lower) / (classical.upper - classical.lower),
         }
     )
@@ -67,18 +69,24 @@ def cell(simulate, effect, rows, trials=TRIALS, seed=0):
     """Return, for each parameter, its coverage, its agreement with ``classical``, and a verdict.
 
     A parameter ``fails`` only where its likelihood ``is_sharp``. Its intervals must cover as often
-    as 95%, or as the confidence intervals do if those fall short.
+    as 95%, or as the confidence intervals do if those fall short. Where those demonstrably fail, as
+    at a unit root, the estimate is biased, and the posterior may leave it for the truth.
     """
     rng = np.random.default_rng(seed)
     results = pd.concat([_trial(simulate, rng, effect, rows) for _ in range(trials)])
     by_label = results.groupby(level=0, sort=False)
     table = by_label[["covers", "classical_covers"]].mean()
-    table = table.join(by_label[["z", "shift", "width"]].median())
+    table = table.join(by_label[["z", "shift", "miss", "classical_miss", "width"]].median())
     table["is_sharp"] = (table.z >= SHARP_Z) | (rows >= MANY_ROWS)
-    due = table.classical_covers.clip(upper=0.95)
-    covers = stats.binom.cdf((table.covers * trials).round(), trials, due) > LEVEL
+
+    def reaches(coverage, due):
+        return stats.binom.cdf((coverage * trials).round(), trials, due) > LEVEL
+
+    covers = reaches(table.covers, table.classical_covers.clip(upper=0.95))
+    corrects = ~reaches(table.classical_covers, 0.95) & (table.miss < table.classical_miss)
+    is_centred = (table["shift"] <= MAX_SHIFT) | corrects
     is_as_wide = table.width.between(1 / MAX_WIDTH_RATIO, MAX_WIDTH_RATIO)
-    table["fails"] = table.is_sharp & ~(covers & (table["shift"] <= MAX_SHIFT) & is_as_wide)
+    table["fails"] = table.is_sharp & ~(covers & is_centred & is_as_wide)
     return table
 
 
