@@ -289,6 +289,16 @@ def ab_test(
         With the variables ``log_odds_ratio``, ``p`` by ``group``, and ``baseline``, which is the
         mean log odds.
 
+    Notes
+    -----
+    The two log odds are ``baseline`` ∓ ``log_odds_ratio`` / 2. The null sets the ratio to 0, and
+    keeps the prior on the baseline. The fit is exact.
+
+    `design` takes the two rates as its truth, or the first rate and the effect, as in
+    ``{"p": 0.1, "log_odds_ratio": -0.75}``. `Fit.sequential` takes a pair (group, 0 or 1) for each
+    trial, as in ``outcomes=data[["arm", "outcome"]]``. `classical` gives Woolf's interval and
+    Fisher's exact test.
+
     Examples
     --------
     >>> fit = bm.fit(bm.ab_test({"A": 26, "B": 41}, 100))

@@ -60,6 +60,30 @@ def anova(
         With the variables ``beta`` (dimension ``term``) and ``sigma``. ``beta`` holds the grand
         mean, the deviations of each factor's levels but the last, and the covariates' slopes.
 
+    Notes
+    -----
+    The prior is that of Rouder, Morey, Speckman and Province (2012). Each term's orthonormal
+    effects are N(0, gσ²), with a g of its own that is InverseGamma(1/2, scale²/2). All the terms
+    with a covariate share one g-prior. The grand mean is flat, and σ² has the prior 1/σ². With two
+    levels within subjects this is not the paired t test, whose effect size is measured against the
+    sd of the differences.
+
+    An interaction needs all the terms beneath it, and a row in each of its cells. A factor's
+    deviations, such as ``supp[S.OJ]``, sum to 0 whatever the sizes of its cells, and covariates are
+    centred. With one row in each cell, ``subject`` adds a slope on every within-subject term but
+    the highest interaction.
+
+    - `select` keeps the random terms in every model, and by default makes all models equally
+      likely.
+    - Beneath an interaction, ``"a != 0"`` tests the average over the other factors.
+    - `Fit.sensitivity` varies the scales of the fixed terms, and `Fit.sequential` adds one subject
+      at a time.
+    - In an unbalanced design, the shares of `Fit.variance_explained` overlap.
+    - `Fit.check` tests normality, outliers, equal variances or sphericity, missing slopes and the
+      prior.
+    - The F tests of `classical` are those of R's ``aov`` if the design is balanced, and otherwise
+      of type III, with Satterthwaite's degrees of freedom.
+
     Examples
     --------
     >>> model = bm.anova("RT ~ shape * color", bm.datasets.load("puzzles"), subject="ID")

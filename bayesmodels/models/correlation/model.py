@@ -408,6 +408,16 @@ def correlation(
     pymc.Model
         With the variable ``rho``, or ``tau`` for Kendall's.
 
+    Notes
+    -----
+    Pearson's model takes the pair to be bivariate normal, which `Fit.check` tests. Its likelihood
+    is the exact density of r, and with k controls it is that of n − k pairs. Points that lie
+    exactly on a line are refused. JASP's prior of width κ is ``Beta(1 / κ, 1 / κ)``.
+
+    Kendall's likelihood is JASP's normal approximation for tau-b, and has no partial form. It uses
+    the spread that tau-b has under independence, so it suits tests, but its intervals are too wide
+    for a strong τ. To ignore heavy ties, as JASP does, overstates the evidence.
+
     Examples
     --------
     >>> cars = bm.datasets.load("mtcars")

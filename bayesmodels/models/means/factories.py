@@ -136,6 +136,18 @@ def mean_difference(
         With the variables ``difference``, ``sigma`` and ``delta = difference / sigma``. Unpaired
         samples also have ``mu``, the mean of the two groups weighted by their sizes.
 
+    Notes
+    -----
+    Unpaired samples have a flat prior on their common level, and each σ² has the prior 1/σ². A
+    sample needs two different values.
+
+    A formula's factor may hold text, numbers or booleans, and must have two values. With
+    ``subject``, rows pair by that column and never by their order, so each subject needs one row in
+    each group.
+
+    `Fit.sequential` takes a table's rows in their order, and its pairs in the order in which the
+    subjects first appear. Two separate samples grow in proportion.
+
     Examples
     --------
     >>> sleep = bm.datasets.load("sleep")

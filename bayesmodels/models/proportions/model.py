@@ -488,6 +488,15 @@ def proportion(
     pymc.Model
         With the variable ``p``, which has the dimension ``group`` if there are groups.
 
+    Notes
+    -----
+    The fit is exact under every prior. ``Jeffreys()`` is ``Beta(0.5, 0.5)``. A `Normal` or a PyMC
+    distribution is truncated to [0, 1] and renormalised. `LogitLogistic` is the prior of R's
+    ``proportionBF``, and should be centred on the value that is tested.
+
+    `classical` gives the exact binomial test, and the Wald interval or, with ``interval="exact"``,
+    Clopper and Pearson's.
+
     Examples
     --------
     >>> fit = bm.fit(bm.proportion({"A": 26, "B": 41}, 100))

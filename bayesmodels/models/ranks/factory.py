@@ -95,6 +95,23 @@ def rank_test(
     pymc.Model
         With the variable ``delta``, the effect size of x − y on the latent scale.
 
+    Notes
+    -----
+    Tied values may lie in any order. A difference of zero has the lowest rank and an unknown sign,
+    whereas `classical` drops it, as R does.
+
+    If two samples do not overlap, or all signs agree, the ranks set no upper limit to the effect.
+    The Bayes factor holds, but the far end of the interval comes from the prior, and the mean is
+    infinite. The fit says so, and its report gives the median.
+
+    The chance of the observed order is a chain of running integrals. JASP samples this model
+    instead, so its Bayes factors vary between runs, and its samplers do not have quite this
+    posterior.
+
+    `Fit.check` looks for unequal spreads, or for skew in one sample, and ``fit.plot("data")`` draws
+    the distribution functions. `design` fits every simulated study, so start it with
+    ``simulations=200`` and a few sizes.
+
     Examples
     --------
     >>> teeth = bm.datasets.load("tooth_growth")

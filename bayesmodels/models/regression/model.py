@@ -99,6 +99,16 @@ def regression(
         With the variables ``beta`` (dimension ``term``), ``sigma``, and ``g`` if it is random.
         Random terms add ``sd``, ``correlation`` and ``group_effect``.
 
+    Notes
+    -----
+    σ² has the prior 1/σ², except under `NormalInverseGamma`. A `Normal` prior is independent on
+    each column as given, the intercept too. `classical` gives least squares, with t and F tests of
+    any linear hypothesis.
+
+    If columns without an intercept add up to a constant, as in ``y ~ 0 + group``, a g-prior is flat
+    on their overall level. The model then has the evidence of ``y ~ group``: differences between
+    the means can be tested, but no single mean. A search keeps those terms in every submodel.
+
     Examples
     --------
     >>> crime = bm.datasets.load("uscrime")

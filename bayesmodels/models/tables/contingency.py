@@ -468,6 +468,21 @@ def contingency(
         With the variable ``p`` (dimensions ``row`` and ``column``). It sums to 1 over the table,
         or over each row or column whose total is fixed.
 
+    Notes
+    -----
+    The prior is on all the cells, or on each row or column whose total is fixed. Under
+    ``"poisson"`` the expected total also has a Gamma prior, and under ``"both"`` the cells' prior
+    is conditioned on the margins.
+
+    An empty row or column is kept, with a `DataWarning`, because it changes the Bayes factor.
+    Totals are found by their arithmetic, whatever their name or place, among three or more rows or
+    columns. Labels that look like one word typed in two ways are refused, unless they are a
+    ``CategoricalIndex``. In a frame with no index, such as one of polars, a first column of words
+    holds the rows' labels.
+
+    In a report, Cramér's V has a uniform prior of its own and the likelihood of Pearson's χ²,
+    because the prior on the cells all but rules out a weak association.
+
     Examples
     --------
     >>> students = bm.datasets.load("hair_eye_color")

@@ -80,6 +80,12 @@ def loglinear(
     pymc.Model
         With the variable ``beta`` (dimension ``term``). Each factor's first level is its baseline.
 
+    Notes
+    -----
+    Levels are sorted, unless the column is categorical. No constant is added to any cell, and a
+    positive count in a structural zero is refused. `select` searches the interactions, and keeps
+    the main effects and the ``fixed`` terms in every submodel.
+
     Examples
     --------
     >>> days = bm.datasets.load("airquality_table")
