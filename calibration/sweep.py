@@ -36,14 +36,14 @@ MAX_WIDTH_RATIO = 1.5
 class Sweep:
     """``simulate(rng, effect, rows)`` returns a model and its true values, by label in a summary.
 
-    ``effect`` is in standard deviations of the noise. ``released`` is a like simulator under a
+    ``effect`` is in standard deviations of the noise. ``control`` is a like simulator under a
     prior that is known to overrule the data, which the sweep must catch.
     """
 
     simulate: Callable
     rows: tuple[int, ...]
     effects: tuple[float, ...] = (0.1, 1, 10, 100, 1000)
-    released: Callable | None = None
+    control: Callable | None = None
 
 
 def _trial(simulate, rng, effect, rows):
@@ -98,9 +98,9 @@ def cells(sweep, simulate):
 
 
 def _first_failure(sweep):
-    """Describe the first cell in which the released prior fails, or return "" if it never does."""
+    """Describe the first cell in which the control fails, or return "" if it never does."""
     with warnings.catch_warnings(action="ignore", category=bm.ConvergenceWarning):
-        for table in cells(sweep, sweep.released):
+        for table in cells(sweep, sweep.control):
             for (rows, effect, _), row in table[table.fails].iterrows():
                 return f"{rows} rows, effect {effect:g}: shift {row['shift']:.1f}"
     return ""
@@ -111,7 +111,7 @@ def main(parts):
     cases = {}
     for module in pkgutil.iter_modules(sweeps.__path__, f"{sweeps.__name__}."):
         cases |= importlib.import_module(module.name).SWEEPS
-    print("| Case | Coverage | Of `classical` | Shift | Width | 0.2.0's prior first fails at |")
+    print("| Case | Coverage | Of `classical` | Shift | Width | The control first fails at |")
     print("|---|---|---|---|---|---|")
     failed = []
     for name, sweep in cases.items():
@@ -119,7 +119,7 @@ def main(parts):
             continue
         table = pd.concat(cells(sweep, sweep.simulate))
         sharp = table[table.is_sharp]
-        caught = _first_failure(sweep) if sweep.released else ""
+        caught = _first_failure(sweep) if sweep.control else ""
         print(
             f"| {name} | {sharp.covers.mean():.3f} | {sharp.classical_covers.mean():.3f} "
             f"| {sharp['shift'].max():.2f} | {sharp.width.min():.2f} to {sharp.width.max():.2f} "
@@ -128,7 +128,7 @@ def main(parts):
         )
         if table.fails.any():
             print(table[table.fails].round(2).to_string(), file=sys.stderr)
-        if table.fails.any() or sharp.empty or (sweep.released and not caught):
+        if table.fails.any() or sharp.empty or (sweep.control and not caught):
             failed.append(name)
     return failed
 

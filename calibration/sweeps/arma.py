@@ -10,7 +10,7 @@ from calibration.series_cases import series
 from calibration.sweep import Sweep
 
 AR = 0.5
-RELEASED = {"beta": bm.GPrior()}
+CONTROL = {"beta": bm.GPrior()}
 
 
 def trend(rng, effect, rows, prior=None):
@@ -47,16 +47,14 @@ def drift(rng, effect, rows):
     return bm.ar(y, 1, d=1), {"mu": effect, "ar[1]": AR, "sigma": 1}
 
 
-def _beside_the_released_prior(simulate, **options):
-    return Sweep(simulate, released=partial(simulate, prior=RELEASED), **options)
+def _with_control(simulate, **options):
+    return Sweep(simulate, control=partial(simulate, prior=CONTROL), **options)
 
 
 SWEEPS = {
-    "ARMA, a trend": _beside_the_released_prior(trend, rows=(80, 400)),
-    "ARMA, a step": _beside_the_released_prior(step, rows=(80, 400)),
-    "ARMA, quarterly dummies": _beside_the_released_prior(seasons, rows=(60, 400)),
-    "ARMA, a trend beside monthly dummies": _beside_the_released_prior(
-        trend_beside_months, rows=(120,)
-    ),
+    "ARMA, a trend": _with_control(trend, rows=(80, 400)),
+    "ARMA, a step": _with_control(step, rows=(80, 400)),
+    "ARMA, quarterly dummies": _with_control(seasons, rows=(60, 400)),
+    "ARMA, a trend beside monthly dummies": _with_control(trend_beside_months, rows=(120,)),
     "ARIMA, a drift": Sweep(drift, rows=(50, 400)),
 }

@@ -70,7 +70,7 @@ def bounded_binomial(link, rng, effect, rows):
     return bm.glm("y ~ x", data, family="binomial", link=link, trials=trials), _line(*line)
 
 
-def counts(family, link, rng, effect, rows, is_released=False):
+def counts(family, link, rng, effect, rows, is_control=False):
     x, exposure = np.linspace(-1, 1, rows), rng.uniform(0.2, 5, rows)
     mean = 4 * max(effect**2, 10)
     change = effect / np.sqrt(mean)
@@ -79,16 +79,16 @@ def counts(family, link, rng, effect, rows, is_released=False):
     if family == "negative_binomial":
         expected = rng.gamma(mean / 10, expected * 10 / mean)
     options = {"family": family, "link": link, "exposure": exposure}
-    prior = bm.GPrior(rows) if is_released else None
+    prior = bm.GPrior(rows) if is_control else None
     model = bm.glm("y ~ x", {"x": x, "y": rng.poisson(expected)}, prior=prior, **options)
     return model, _line(*line)
 
 
-def poisson_without_intercept(rng, effect, rows, is_released=False):
+def poisson_without_intercept(rng, effect, rows, is_control=False):
     x, offset = np.linspace(0, 1, rows), np.full(rows, 2.0)
     slope = np.log1p(effect**2)
     data = {"x": x, "y": rng.poisson(np.exp(offset + slope * x))}
-    prior = bm.GPrior(rows) if is_released else None
+    prior = bm.GPrior(rows) if is_control else None
     model = bm.glm("y ~ 0 + x", data, family="poisson", offset=offset, prior=prior)
     return model, {"beta[x]": slope}
 
@@ -121,10 +121,10 @@ SWEEPS = {
         glm_means,
         (12, 200),
         FEW_EFFECTS,
-        released=partial(glm_means, prior=bm.GPrior(intercept="shrunk")),
+        control=partial(glm_means, prior=bm.GPrior(intercept="shrunk")),
     ),
     "GLM, normal with the log link": Sweep(normal_with_log_link, (12, 200), FEW_EFFECTS),
-    "GLM, logistic": Sweep(logistic, (10, 1000), released=partial(logistic, prior=bm.GPrior())),
+    "GLM, logistic": Sweep(logistic, (10, 1000), control=partial(logistic, prior=bm.GPrior())),
     **{
         f"GLM, binomial with the {link} link": Sweep(partial(case, link), (10, 200), FEW_EFFECTS)
         for case, link in [
@@ -134,7 +134,7 @@ SWEEPS = {
             (bounded_binomial, "identity"),
         ]
     },
-    "GLM, Poisson": Sweep(poisson, (10, 200), released=partial(poisson, is_released=True)),
+    "GLM, Poisson": Sweep(poisson, (10, 200), control=partial(poisson, is_control=True)),
     "GLM, Poisson with the identity link": Sweep(
         partial(counts, "poisson", "identity"), (10, 200), FEW_EFFECTS
     ),
@@ -142,7 +142,7 @@ SWEEPS = {
         poisson_without_intercept,
         (10, 200),
         FEW_EFFECTS,
-        released=partial(poisson_without_intercept, is_released=True),
+        control=partial(poisson_without_intercept, is_control=True),
     ),
     **{
         f"GLM, negative binomial with the {link} link": Sweep(
@@ -154,9 +154,9 @@ SWEEPS = {
         overdispersion,
         (500,),
         (1, 10),
-        released=partial(overdispersion, alpha_prior=bm.InverseGamma(0.4, 0.3)),
+        control=partial(overdispersion, alpha_prior=bm.InverseGamma(0.4, 0.3)),
     ),
     "Log-linear association": Sweep(
-        association, (15, 200), FEW_EFFECTS, released=partial(association, prior=bm.GPrior())
+        association, (15, 200), FEW_EFFECTS, control=partial(association, prior=bm.GPrior())
     ),
 }

@@ -24,37 +24,37 @@ def labelled(name, values):
 
 
 def prior_from_steps(y):
-    """Spell the prior of 0.2.0, which took the noise from the steps of the series."""
+    """Spell a prior that takes the noise from the steps of the series."""
     noise = min(np.quantile(np.abs(np.diff(y)), 0.25) / 0.4506, y.std())
     return {"variance": (1.5, noise**2 / 2), "transition": bm.Dirichlet(1)}
 
 
-def normal(rng, transition, rows, mu, sigma, released, order="mu"):
+def normal(rng, transition, rows, mu, sigma, is_control, order="mu"):
     path = walk(rng, transition, rows)
     y = rng.normal(mu[path], sigma[path])
-    model = bm.hmm(y, len(mu), order=order, prior=prior_from_steps(y) if released else None)
+    model = bm.hmm(y, len(mu), order=order, prior=prior_from_steps(y) if is_control else None)
     return model, labelled("mu", mu) | labelled("sigma", sigma)
 
 
-def switching(rng, effect, rows, released=False):
-    return normal(rng, sticky(2, 0.2), rows, np.array([0, effect]), np.ones(2), released)
+def switching(rng, effect, rows, is_control=False):
+    return normal(rng, sticky(2, 0.2), rows, np.array([0, effect]), np.ones(2), is_control)
 
 
-def cycle(rng, effect, rows, released=False):
+def cycle(rng, effect, rows, is_control=False):
     onward = np.roll(np.eye(6), 1, axis=1)
-    return normal(rng, onward, rows, effect * np.arange(6), np.ones(6), released)
+    return normal(rng, onward, rows, effect * np.arange(6), np.ones(6), is_control)
 
 
-def spreads(rng, effect, rows, released=False):
+def spreads(rng, effect, rows, is_control=False):
     """A quiet state, which lasts one step, among the values of a wide one."""
     transition = np.array([[0.1, 0.9], [0.5, 0.5]])
-    return normal(rng, transition, rows, np.zeros(2), np.array([1, effect]), released, "sigma")
+    return normal(rng, transition, rows, np.zeros(2), np.array([1, effect]), is_control, "sigma")
 
 
-def rare(rng, effect, rows, released=False):
+def rare(rng, effect, rows, is_control=False):
     """One step in twenty is in a far state that is ten times as narrow."""
     transition = np.array([[0.95, 0.05], [0.95, 0.05]])
-    return normal(rng, transition, rows, np.array([0, 10 * effect]), np.array([10, 1]), released)
+    return normal(rng, transition, rows, np.array([0, 10 * effect]), np.array([10, 1]), is_control)
 
 
 def poisson(rng, effect, rows):
@@ -64,25 +64,25 @@ def poisson(rng, effect, rows):
     return bm.hmm(y, 2, emission="poisson"), labelled("rate", rates)
 
 
-def categorical(rng, effect, rows, released=False):
+def categorical(rng, effect, rows, is_control=False):
     """Each state has a favourite among as many categories as the effect."""
     emission = sticky(effect, 0.7)[[0, -1]]
     path = walk(rng, sticky(2, 0.95), rows)
     y = (rng.random((rows, 1)) > emission.cumsum(axis=1)[path]).sum(axis=1)
-    prior = {"emission": bm.Dirichlet(1)} if released else None
+    prior = {"emission": bm.Dirichlet(1)} if is_control else None
     model = bm.hmm(y, 2, emission="categorical", order=effect - 1, prior=prior)
     return model, {"emission[0, 0]": 0.7, f"emission[1, {effect - 1}]": 0.7}
 
 
-def chain(rng, effect, rows, released=False):
+def chain(rng, effect, rows, is_control=False):
     """The effect is the number of states, and the rows are the steps for each of them."""
     path = walk(rng, sticky(effect, 0.7), rows * effect)
-    model = bm.markov_chain(path, prior=bm.Dirichlet(1) if released else None)
+    model = bm.markov_chain(path, prior=bm.Dirichlet(1) if is_control else None)
     return model, {"transition[0, 0]": 0.7}
 
 
 def case(simulate, rows, effects):
-    return Sweep(simulate, rows, effects, released=partial(simulate, released=True))
+    return Sweep(simulate, rows, effects, control=partial(simulate, is_control=True))
 
 
 SWEEPS = {

@@ -236,8 +236,8 @@ def test_the_default_yields_to_the_data_where_a_fixed_g_does_not(case, effect, r
     table = sweep.cell(case, effect, rows, trials=5)
     assert table.is_sharp.any()
     assert not table.fails.any()
-    released = sweep.cell(lambda *a: case(*a, prior=cases.RELEASED), effect, rows, trials=3)
-    assert released.fails.any()
+    control = sweep.cell(lambda *a: case(*a, prior=cases.CONTROL), effect, rows, trials=3)
+    assert control.fails.any()
 
 
 @pytest.mark.parametrize(

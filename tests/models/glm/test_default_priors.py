@@ -30,7 +30,7 @@ def test_the_default_agrees_with_a_sharp_likelihood_where_a_light_tail_does_not(
     default = sweep.cell(SWEEPS[name].simulate, effect, rows, trials=5)
     assert default.is_sharp.any()
     assert not default.fails.any()
-    assert sweep.cell(SWEEPS[name].released, effect, rows, trials=5).fails.any()
+    assert sweep.cell(SWEEPS[name].control, effect, rows, trials=5).fails.any()
 
 
 @pytest.mark.parametrize("prior", [None, bm.GPrior()])

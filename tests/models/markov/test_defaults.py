@@ -35,7 +35,7 @@ def test_a_slice_of_the_sweep(simulate, effect, rows):
     table = sweep.cell(simulate, effect, rows, trials=3)
     assert table.is_sharp.all()
     assert not table.fails.any()
-    assert sweep.cell(partial(simulate, released=True), effect, rows, trials=3).fails.any()
+    assert sweep.cell(partial(simulate, is_control=True), effect, rows, trials=3).fails.any()
 
 
 def test_twelve_states_in_a_cycle_have_the_noise_of_their_own_values():
