@@ -120,6 +120,16 @@ def select(
     -------
     Selection
 
+    Notes
+    -----
+    With more columns than rows, the models that cannot be fitted are left out, the model prior is
+    renormalised, and the result says so. BIC's n counts the trials of a binomial response, the
+    total of a table, and otherwise the rows.
+
+    After MCMC, ``inclusion`` has the columns ``error`` and, with interactions, ``matched_error``.
+    ``bound`` marks a term that no chain added or dropped, whose Bayes factor is only a bound. A
+    term whose matched models were hardly visited has NaN for ``matched_log_bf``.
+
     Examples
     --------
     >>> selection = bm.select(bm.regression("log(y) ~ .", bm.datasets.load("uscrime")))

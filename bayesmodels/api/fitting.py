@@ -57,6 +57,18 @@ def fit(
     -------
     Fit
 
+    Notes
+    -----
+    A fit has its own copy of the model and the data, so ``pm.set_data``, new variables and writes
+    to the arrays that were passed do not reach it. ``fit.model`` is still the caller's model, with
+    any changes. A table of more than 2²² cells is not copied, as pandas copies it when it is
+    written to. Only if it was made with ``copy=False`` can a write to the array behind it reach
+    ``sequential``, `simulate`, plots and ``save``. A function given as ``covariance`` is called
+    again for new rows.
+
+    A Deterministic with more than 20 elements, and more than there are parameters, is left out of
+    the summary. It is in ``fit.idata``, and ``fit.estimate("mu[3]")`` gives an element.
+
     Examples
     --------
     >>> bm.fit(bm.proportion(26, 100)).method

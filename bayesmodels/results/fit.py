@@ -150,6 +150,17 @@ class Fit(Displayed):
             NaN. If that is a mean, the ``median`` is added, and if no row has one, it takes the
             place of both moments. ``mcse_mean`` is added if any row comes from draws.
 
+        Notes
+        -----
+        On an exact fit, these are exact: a linear function of the coefficients or of independent
+        proportions; a function of one such quantity, or of one parameter; and a sum, product or
+        ratio of functions of two independent proportions. Anything else comes from up to 100,000
+        independent draws.
+
+        Draws cannot prove that a moment exists, so one is withheld if the largest draws have a
+        Pareto shape above 0.6 (the sd) or 0.85 (the mean). An expression that is undefined on some
+        of the posterior, such as the log of a coefficient that may be negative, is refused.
+
         Examples
         --------
         >>> fit = bm.fit(bm.proportion({"A": 26, "B": 41}, 100))
@@ -186,6 +197,18 @@ class Fit(Displayed):
         -------
         pandas.DataFrame
             The columns of `estimate`, on the scale of the response, by ``by`` and then ``factor``.
+
+        Notes
+        -----
+        - Values in ``at`` are averaged over, unless their predictor is in ``factor`` or ``by``.
+        - A True/False column, or a threshold such as ``I(age > 40)``, is a factor. A column of two
+          numbers is a covariate at its mean, but can be named as a factor; emmeans weighs its two
+          values equally.
+        - The mean is for one trial or one unit of exposure, at the mean offset. A row of n trials
+          counts n times in a covariate's mean.
+        - The levels of a nested factor share the weight of the level that they lie in.
+        - A mean that takes in an empty cell of an interaction is NaN, with a warning.
+        - Several outputs give the table an outer level, ``response``.
 
         Examples
         --------
@@ -224,6 +247,19 @@ class Fit(Displayed):
             (and its ``error``, unless it is exact), and the ``probability`` of one under prior odds
             that allow for the number of means.
 
+        Notes
+        -----
+        The effect size is the difference over σ. With weights, σ is the sd of a row of average
+        weight; in a system, that of the output's errors; and between the groups of a mixed model,
+        √(σ² + sd²). A GLM takes 1 on the scale of its link, or under the identity link the sd of
+        one observation. In an average over models the tests are those of the full model, and only
+        the estimates are averaged.
+
+        With k means, two are equal with the prior probability 0.5^(2/k), so that all are equal with
+        probability one half (Westfall, Johnson and Utts, 1997). This applies within each level of
+        ``by``. For a response such as ``log(y)``, a ratio is that of the geometric means of y, here
+        and in `effects`.
+
         Examples
         --------
         >>> fit = bm.fit(bm.regression("weight ~ group", bm.datasets.load("plant_growth")))
@@ -248,6 +284,17 @@ class Fit(Displayed):
         pandas.DataFrame
             The columns of `estimate`. Each level of a factor is compared with the first, and a
             number's effect is for one unit.
+
+        Notes
+        -----
+        Every fitted row is given each level of a factor in turn, or each value of a column of two
+        numbers. The difference and the ratio compare the averages of the mean response, and the
+        odds ratio is exp of the average change in a row's log odds. For any other number, the slope
+        is taken through all the terms that use it. The three are then the average slope,
+        exp(average slope / average mean), and exp of the average slope of the log odds.
+
+        In a table the rows are the groups and the second of two columns is the event, unless the
+        study fixed the columns or only the rows are two. The heading names the event.
 
         Examples
         --------
@@ -923,6 +970,28 @@ class Fit(Displayed):
             By check: its ``value``, a ``verdict`` in words, and whether it ``passed`` (missing
             for a figure that only informs).
 
+        Notes
+        -----
+        A regression, and each equation of a linear system, is tested on its least-squares
+        residuals, standardised by their leverages. A system divides the 1% level by its number of
+        outputs. The rows are a series if their index holds distinct dates, periods or durations.
+
+        - Equal variance: Breusch-Pagan, on the columns and on the fitted values. It allows for
+          small groups, so its p-value is larger than that of R's ``bptest``.
+        - Normality: Shapiro-Wilk, or Jarque-Bera above 5,000 rows.
+        - Linearity: RESET and the square of each numeric column, with Bonferroni's correction.
+        - Outlier: the largest studentised residual, with Bonferroni's correction.
+        - Influence: the largest Cook's distance, against what the leverages allow. It only informs
+          if the distance is above 1 within chance, or if one row alone sets a coefficient.
+        - Autocorrelation, for a series: Breusch-Godfrey at lag 1.
+        - Stability: Chow's test between the halves of the rows. Unless they are a series it only
+          informs, and it alone depends on their order.
+        - Approximation error, if all outputs are positive: the mean over rows of 100 Σ abs(y − ŷ) /
+          Σ y. Under 5 is accurate, and under 15 usable. Only a system can fail it.
+        - R² about the posterior mean, and F and t tests at 5%, only inform. So does the held-out
+          R², which predicts each row from the rest. A series holds out each consecutive fifth, and
+          other systems every fifth row in order of value.
+
         Examples
         --------
         >>> bm.fit(bm.proportion(26, 100, prior=bm.Beta(900, 100)), seed=1).check().verdict.tolist()
@@ -949,6 +1018,20 @@ class Fit(Displayed):
         -------
         matplotlib.figure.Figure
 
+        Notes
+        -----
+        - By default a plot has the effects, without the intercept or nuisance parameters. It draws
+          at most 12 panels, besides those that a hypothesis names, and says what it leaves out.
+        - Odds and rate ratios are drawn as such, on a logarithmic axis in a forest. Name a
+          coefficient, as in ``plot("smoke")``, to see it on the scale of the link.
+        - A g-prior is in units of σ, whose own prior is improper. The line "prior given σ" holds σ
+          at its posterior median. It shows how wide the prior is; the Bayes factor does not use it.
+        - In an average over models, a stem gives the probability that a coefficient is exactly 0.
+        - ``"curve"`` has a line for each level of the factors that interact with ``x``, up to six.
+          It averages the linear predictor over other factors, and holds other numbers at their
+          means.
+        - Residuals are randomised quantile residuals in a GLM, and Pearson's in a table.
+
         Examples
         --------
         >>> figure = bm.fit(bm.proportion(26, 100)).plot(hypothesis="p = 0.2")
@@ -974,6 +1057,17 @@ class Fit(Displayed):
         -------
         str
 
+        Notes
+        -----
+        H₀ is the equality or the bounded interval, and otherwise what is tested against. After what
+        the hypothesis names come the other effects, if there are at most eight in all. A factor
+        that is tested, or is the only predictor, also has its means or probabilities, and two
+        proportions have their difference and their ratio.
+
+        Ratios, and quantities that have no mean, are given by their medians. Estimates are rounded
+        to two figures of half their interval's width. The text is plain, but for any character in
+        your own names that Markdown would act on, which is written as an entity.
+
         Examples
         --------
         >>> print(bm.fit(bm.proportion(26, 100), seed=1).report())
@@ -993,6 +1087,18 @@ class Fit(Displayed):
         ----------
         path : str or path-like
             An existing file is replaced, once the new one is whole.
+
+        Notes
+        -----
+        A save that fails or is interrupted leaves no other file behind. Saving over a file keeps
+        its mode, saving to a symbolic link writes its target, and another hard link keeps the old
+        contents. The file is made in memory, which takes about twice its size.
+
+        A regression or GLM that a selection chose keeps only its own columns. A chosen system, and
+        a chosen model whose prior has a number for each column, keep those of the full model.
+
+        An exact fit whose draws would hold more than 2²⁴ numbers is saved without them. They follow
+        from its seed when `idata` is read. For ArviZ, use ``fit.idata.to_netcdf``.
 
         Examples
         --------

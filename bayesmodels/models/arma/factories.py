@@ -97,6 +97,42 @@ def arma(
     DataWarning
         If the series seems to have a unit root, as a trend or a random walk has.
 
+    Notes
+    -----
+    **The series.** A ``MultiIndex`` such as (year, month), or an index of ordered categories, must
+    be sorted and unique, and each row is a step. A row with neither a time nor a value is dropped,
+    as are last rows in which y and all of ``exog`` are missing. The likelihood integrates over
+    other gaps. One among the values that differencing uses up becomes a parameter ``missing``, with
+    a flat prior. A series that follows exactly from its past has no posterior, and is refused.
+
+    **Regressors** cannot be missing once y has begun. Their future values are matched by name, or
+    by position if they have none, and rows with dates must have those of the forecast. Under the
+    default prior, with ``mean=False`` and no differencing, several that add up to a constant are
+    refused: drop one, and use ``mean=True``.
+
+    **Likelihoods.** The exact one takes the first d + D · period values as given. The conditional
+    one takes the next p + P · period too, which cannot be missing, and integrates out the earlier
+    MA errors. Conditional models of different AR orders thus explain different observations, and
+    `compare` refuses them. The PyMC likelihood has gradients in the parameters, but not in y.
+
+    **Priors.** ``mu`` is flat, and σ² has the prior 1/σ². The conditional likelihood is flat on the
+    intercept instead, because a flat ``mu`` would make its posterior improper. That intercept can
+    stand in for a trend if a short series rises by hundreds of σ in a step; use the exact
+    likelihood there. `GPrior` can overrule a strong trend or step, and put a unit root in its
+    place. `Fit.sensitivity` varies only the prior on ``beta``. PyMC's free variables are
+    ``ar_pacf``, ``ma_pacf`` and so on, or ``ar_roots`` and ``ma_roots`` under `InverseRoots`.
+
+    **Orders.** In `select`, all orders are equally likely beforehand, and ``keep="ar[1]"`` sets a
+    least one. With ``d=(0, 1)`` the trend has the prior of ``beta``, and none is added after a
+    seasonal difference, where the mean already is one.
+
+    `Fit.predict` predicts each value from those before it, under the posterior from the whole
+    series; long series use as few as 200 draws. `Fit.check` gives Ljung-Box tests of the residuals
+    and their squares, a Jarque-Bera test, and each polynomial's largest inverse root. `simulate`
+    keeps the gaps and the given values. `classical` gives maximum likelihood, from ``starts=4``
+    starts if there are MA terms, with standard errors from the observed information. Lower orders
+    and equalities on ``beta`` get a likelihood-ratio test, and other nulls a Wald test.
+
     Examples
     --------
     >>> lake = bm.datasets.load("lake_huron").set_index("year").level

@@ -149,6 +149,51 @@ def glm(
         If the data are separated, are overdispersed for a Poisson family, or leave an ordinal
         category empty.
 
+    Notes
+    -----
+    **Links.** Besides its default, the normal family takes the log link; the gamma the inverse (R's
+    default) and identity; the ordinal the probit; the binomial the probit, cloglog, log and
+    identity; and the Poisson and negative binomial the identity. Where a link can leave the range
+    of the mean, the prior is truncated to the coefficients that keep every fitted value in range.
+    It is renormalised if its mass there is finite.
+
+    **Variances.** The gamma family has mean²/shape, and the beta family mean (1 − mean)/(1 + phi).
+    The Student family's ``sigma`` is a scale, not an sd, and ``nu_prior`` must keep ``nu`` at 1 or
+    more. Student errors are refused if the formula fits about two thirds of the data exactly, as σ
+    then has no posterior.
+
+    **Priors.** Let Xc be the centred design, and W each row's information under the intercept-only
+    fit. By default the slopes are multivariate Student, with the scale matrix n scale² (Xc′WXc)⁻¹.
+    The intercept is flat, as is the overall level in ``0 + group``. n counts trials for the
+    binomial family, events for the Poisson families, and otherwise observations. `GPrior` has light
+    tails, which pull a steep slope towards 0. `Normal` is independent on every coefficient, the
+    intercept too. `Flat` is refused if separation leaves the posterior improper, and so is a ``df``
+    of 1 or less if every row is separated.
+
+    **Ratings.** P(response ≤ j) = F(cutpointⱼ − Xβ), as in R's ``polr`` and ``clm``. The default
+    prior is on the categories' shares at the average row or among all the rows, with equal chances.
+    Means, effects and predictions average a score: the categories themselves if they are increasing
+    numbers, and otherwise 1, 2, 3 and so on. An empty category is kept, but `classical` leaves it
+    out.
+
+    **Zeros.** ``zero_beta`` is on the log odds of a zero, and always has the prior
+    ``ZellnerSiow(df=3)``, worth one toss of a fair coin. ``zero`` is then the chance at the means
+    of its predictors. `select` searches the count part. Means, contrasts and effects give the two
+    parts side by side, and predictions the count as a whole.
+
+    **Random terms.** The sds are on the scale of the link. Under the identity link, the scale of
+    their prior is the response's spread about its overall level. Shares of variance and intraclass
+    correlations are on the latent scale, where the residual variance is π²/3 for a logit, 1 for a
+    probit, π²/6 for a cloglog, and log(1 + variance / mean²) at the overall mean for a log. A zero
+    part takes no random terms. Links that can leave the mean's range are refused, since normal
+    effects have no bounds. So are yes-or-no data that never vary within a group, or that the terms
+    predict perfectly, since nothing limits the sd.
+
+    `classical` gives maximum likelihood and likelihood-ratio tests, as R's ``glm``, ``polr``,
+    ``clm``, ``zeroinfl`` and ``hurdle`` do. The normal and gamma families have t intervals and F
+    tests. With random terms the intervals are Wald's, which are too narrow for an effect between a
+    few groups, and ``nodes=1`` is Laplace's method, the default of lme4's ``glmer``.
+
     Examples
     --------
     >>> snoring = bm.datasets.load("snoring")

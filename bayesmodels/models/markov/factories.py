@@ -62,6 +62,25 @@ def markov_chain(
     DataWarning
         If some state, or group of states, is never seen to be left.
 
+    Notes
+    -----
+    With n_ab steps from a to b, row a has the exact posterior Dirichlet(α_a + n_a). The likelihood
+    is conditional on the first state of each sequence, and on the first after each gap. Under
+    ``"independence"`` all the rows are one vector, whose α is the mean of theirs. `Fit.sensitivity`
+    divides α by the square of the width.
+
+    Several sequences may also be a pandas groupby, or the rows of a 2-D array. An array with more
+    rows than columns is refused: pass ``list(array)`` or ``list(array.T)``. A row with neither date
+    nor value is dropped. Unless the states are given or the data are a Categorical, an empty string
+    is a gap, and one word typed in two ways is refused.
+
+    Results keep the caller's index, beneath a level ``sequence`` if there are several. Forecasts
+    and plots show the last sequence, or the one given as ``sequence=``. A forecast continues a
+    regular index, and otherwise counts positions.
+
+    `Fit.check` looks for rows without data, states never left, and memory beyond one step.
+    `classical` gives the observed frequencies, and the likelihood-ratio test of independence.
+
     Examples
     --------
     >>> is_long = bm.datasets.load("geyser").duration > 3
@@ -120,6 +139,37 @@ def hmm(
     pymc.Model
         With the variables ``transition`` and ``initial``, and ``mu`` and ``sigma``, ``rate`` or
         ``emission``. The path of states is summed out.
+
+    Notes
+    -----
+    The first state is drawn from ``initial``, and each later one from its predecessor's row of
+    ``transition``. Sequences are read as in `markov_chain`. The fit prints the default priors, and
+    `select` uses the same ones for every number of states:
+
+    - ``"transition"`` and ``"initial"`` have w = 3, which is uniform up to four states. A matrix
+      for ``"transition"`` has one value on its diagonal and one off it.
+    - ``"emission"`` follows the same rule on the categories, but is at least 0.05, as every
+      concentration must be. It may have a value for each category.
+    - ``"mu"`` is centred on the midrange, with half the range as its sd.
+    - ``"sigma"`` has the density 1/(σ (1 + (σ/high)³)) from low up. high is twice the sd of y, and
+      low comes from the data. It keeps a state from collapsing on a repeated value, though one that
+      makes up much of the data can still take a state, whose σ then lies at the bound.
+    - ``"rate"`` is exponential, with half the largest count, or 1, as its mean.
+
+    `Fit.sensitivity` widens the prior of ``mu``, ``rate`` or ``emission``. `Fit.check` looks for
+    states that are empty or overlap, and checks dependence, spread and extremes. In an average over
+    numbers of states, a draw with fewer states has zeros for the rest. A transition or initial
+    probability below 10⁻¹⁰⁰ counts as 10⁻¹⁰⁰. On long data, state probabilities and forecasts use
+    fewer of the draws, down to about 200.
+
+    `classical` runs EM from ``starts=10`` starts under ``seed=0``, and finishes the best. ``start``
+    is a dict of values for every variable, to start there alone. EM stops when three iterations
+    gain less than ``tol=1e-10`` for each observation, or warns at ``max_iter=2000``. σ has a floor
+    of 3% of the default lower bound; a start with a state on the floor wins only if all have one,
+    with a warning. Standard errors come from the observed information. They are NaN for an estimate
+    on the boundary, as ``initial`` is for one sequence, and for all if the information is singular.
+    The result has ``state_probabilities()`` and ``best_path()``, and its ``details`` hold ``bic``,
+    ``iterations``, ``empty_states`` and ``collapsed_states``.
 
     Examples
     --------

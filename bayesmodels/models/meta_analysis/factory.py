@@ -128,6 +128,26 @@ def meta_analysis(
         With ``mu``, ``tau`` and any ``beta``. Bias adds ``pet`` and ``peese``, and ``omega``: the
         relative chance of publication in each interval of one-sided p-values.
 
+    Notes
+    -----
+    The default prior on ``mu`` is metaBMA's. Its scale is 0.354 for ``"fisher_z"``, and 1.283 for
+    the two log ratios. Without ``bias`` the fit is exact, unless ``mu`` has a PyMC prior. A
+    fixed-effect model warns if the studies contradict it. Moderators that hold integer codes are
+    numbers, unless they are Categoricals.
+
+    With ``bias``, `select` gives no bias the prior probability 1/2, and shares the rest as follows.
+
+    - Six selection models have 1/24 each. They step at two-sided p-values of 0.05, or of 0.05 and
+      0.1; or at one-sided p-values of 0.05; 0.025 and 0.05; 0.05 and 0.5; or 0.025, 0.05 and 0.5.
+      ``omega`` is relative to the most significant results.
+    - PET has 1/8. It shifts each estimate by ``pet`` times its standard error, and ``pet`` is half
+      Cauchy with the scale 1.
+    - PEESE has 1/8. It shifts by ``peese`` times the squared standard error, and ``peese`` is half
+      Cauchy with the scale 5 for ``"smd"``.
+
+    `fit` takes an effect, heterogeneity and some bias for granted; ``fit.bayes_factor("no bias")``
+    tests the last. With one ``bias_model``, `classical` fits it as metafor does.
+
     Examples
     --------
     >>> studies = bm.datasets.load("raudenbush")

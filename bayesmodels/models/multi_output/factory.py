@@ -68,6 +68,44 @@ def multi_output(
         With ``beta`` (labels ``output:term``) or the parameters of ``mean``, and ``covariance``
         unless that is known.
 
+    Notes
+    -----
+    **Data.** Each output needs as many values as it has coefficients of its own. It cannot be an
+    input of another equation, though its ``lag()`` can. Under a full covariance Σ, outputs that are
+    exactly related, such as shares that sum to 1, are refused: leave one out. With more outputs
+    than spare rows, or two that are never observed together, only the prior identifies Σ. The
+    default prior then warns, and `Flat` refuses. A known Σ that is a DataFrame is matched by its
+    labels. If it varies by row, only a function can predict the noise of new rows.
+
+    **Priors.** Let s be an output's scale (under a known Σ, at least the error's sd), n its number
+    of values, and Xc its centred columns. By default the slopes are N(0, n s² (Xc′Xc)⁻¹), and the
+    level at the mean of the inputs is N(mean of the output, s²). So ``y ~ 0 + group`` is the same
+    model as ``y ~ group``, and a search keeps ``group``. Shared or restricted coefficients get this
+    prior conditioned on the restriction. `GPrior` is N(mean, g s² (Xc′Xc)⁻¹) with flat intercepts,
+    and warns on ``0 + group``. `Normal` is independent on the columns as given, and its mappings go
+    by label.
+
+    For m outputs, Σ ~ InverseWishart(m + 1, 4 diag(1/a)) with each a ~ InverseGamma(1/2, 1/s²)
+    (Huang and Wand, 2013). Each error's sd is then half Student with 2 degrees of freedom and the
+    scale s, and each correlation is uniform. A diagonal Σ has the same half Students, so the test
+    of ``"independence"`` is about the correlations alone. Under `Flat` and `Jeffreys` the prior is
+    det(Σ)^(−(m + 1)/2), or 1/σ² on each variance of a diagonal Σ, and there is no such test.
+
+    **Searches** treat each ``output:term`` and each shared term as one candidate. An interaction
+    needs its main effects in its own equation. BIC counts the rows, and gives no weight to a model
+    whose likelihood has no maximum. The stepwise F test is a likelihood-ratio test, unless there is
+    one output with an unknown variance.
+
+    `classical` minimises Σ e′Σ⁻¹e, and estimates an unknown Σ as E′E / n, by EM where there are
+    gaps. ``method="iterated"``, the default, is maximum likelihood; ``"two-step"`` takes Σ from the
+    residuals of least squares; and ``"ols"`` sets the correlations to 0. Coefficients get z and
+    Wald tests, and ``"independence"`` the test of Breusch and Pagan. `Fit.check` also makes that
+    test under a diagonal Σ, and a two-sided χ² test under a known one.
+
+    A nonlinear ``mean`` is called once, when the model is made. Each of its parameters is one
+    number, with a proper continuous prior. Such a model has no terms to select and no width to
+    vary, and of a regression's checks it gets only that of normality.
+
     Examples
     --------
     >>> firms = bm.datasets.load("grunfeld")

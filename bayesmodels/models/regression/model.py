@@ -109,6 +109,27 @@ def regression(
     on their overall level. The model then has the evidence of ``y ~ group``: differences between
     the means can be tested, but no single mean. A search keeps those terms in every submodel.
 
+    **Random terms.** Slopes vary about the covariate's mean, so ``sd[g]`` and the correlation are
+    those at the mean, whereas lme4 gives them at x = 0. ``sd[x|g]`` is in the units of the slope,
+    and its default prior is on the effect of one sd of x. In ``(f | g)``, a factor's contrasts
+    share one sd: that of a difference between two levels. In ``(0 + f | g)``, each level has its
+    own. Correlation matrices are uniform, which is LKJ(1). `InverseG` takes no random terms.
+
+    These are refused, because the data cannot tell their variance from the rest of the model:
+
+    - A grouping factor with one level, or with one row at each level.
+    - As many random effects for each level as the largest level has rows. Drop the highest slope,
+      or give single trials.
+    - A random slope of something that is constant within each group.
+    - A factor that is both fixed and random.
+
+    With random terms, `select` keeps them in every model, and `simulate` gives every group new
+    effects. `Fit.sensitivity` widens the priors of the sds if the hypothesis is about those alone,
+    and otherwise that of the coefficients. `classical` gives lme4's restricted maximum likelihood,
+    with t and F tests on Satterthwaite's degrees of freedom, and a likelihood-ratio test of an sd
+    that allows for the boundary. It also gives correlated terms at x = 0, and
+    ``details["singular"]`` says whether a variance is estimated as 0 or a correlation as ±1.
+
     Examples
     --------
     >>> crime = bm.datasets.load("uscrime")

@@ -57,6 +57,27 @@ def var(
         ``tightness``. In a hypothesis, ``a:b`` is every lag of b in the equation of a, and
         ``lag[2]`` is every coefficient of that lag.
 
+    Notes
+    -----
+    Each row is ``intercept`` + Σ ``coefficients[lag]`` · (the row so many steps before) + a normal
+    error with the matrix ``covariance``. The first ``lags`` rows are taken as given, and at least
+    four more are needed. A gap inside the series is refused, as is a column that follows exactly
+    from the rest. The printout leaves out the covariance, which `Fit.summary` has.
+
+    A null keeps the priors on the covariance and the tightness and, given those, conditions the
+    coefficients' prior on its equalities. Under a tightness near 0, both hypotheses hold the
+    coefficients near 0, so the Bayes factor is near 1 whatever the p-value. Equalities must say the
+    same of each equation that they involve, so ``"a:b = 0, b:a = 0"`` is refused. They cannot be
+    mixed with inequalities, nor be about intercepts or covariances.
+
+    The plots are ``"forecast"``, ``"impulse_response"``, ``"variance_decomposition"`` and
+    ``"residuals"``. They show the first 12 series, or the first 6 series and shocks, unless
+    ``series=`` and ``shocks=`` choose others. Bands hold at each step separately, and long horizons
+    use fewer draws, down to 200.
+
+    `classical` gives least squares, with statsmodels' F test and information criteria. `stepwise`
+    and ``score="bic"`` use least squares too.
+
     Examples
     --------
     >>> macro = bm.datasets.load("us_macro")
