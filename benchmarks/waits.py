@@ -2,9 +2,11 @@
 
 Each family runs in a process with empty compiler caches, and then in a new one that has them. Both
 are forked from one that has done the imports. A row of the table is printed as soon as it is known,
-and every call's seconds go to standard error.
+and every call's seconds go to standard error. A second table, named ``others``, has the calls that
+start from no fit. A whole run ends by naming any public function or method that it did not time.
 """
 
+import inspect
 import multiprocessing
 import os
 import resource
@@ -15,6 +17,7 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +28,8 @@ import bayesmodels as bm
 from benchmarks.measure import regression_data
 
 ROWS = 500
+# Drawing a figure or opening a file has a cost of its own, which is no multiple of the fit's.
+FIGURES_AND_FILES = ("plot", "save", "load")
 # What `bm.fit` and `bm.regression` import, which is not timed.
 IMPORTED = [
     "benchmarks.measure",
@@ -125,37 +130,110 @@ FAMILIES = {
 }
 
 
-def verbs(fit, hypothesis, far, path):
-    """The calls that are timed after each fit."""
+def verbs(fit, data, hypothesis, far, path):
+    """The calls that are timed after each fit. A result is made before its methods are called."""
+    name, model = fit.summary().index[0], fit.model
+    table = model.recipe.arguments.get("data")
+    held_out = table[:100] if isinstance(table, pd.DataFrame) else data[:100]
+    with suppress(bm.InputError):
+        held_out = model.spec.history.to_numpy()[-12:]
+    curve = cache(lambda: fit.sensitivity(hypothesis))
+    classical = cache(lambda: bm.classical(model))
+    selection = cache(lambda: bm.select(model, seed=1))
+    backtest = cache(lambda: bm.backtest(model, horizon=4, origins=5, seed=1))
+    plain = """
+        evidence interactions predict predict_jointly impute correlation means contrasts effects
+        group_effects variance_explained intraclass_correlation complex_roots granger_causality
+        state_probabilities best_path stationary check plot report
+    """
+    ahead = "forecast forecast_draws impulse_response variance_decomposition n_step"
     return {
         "idata": lambda: fit.idata,
-        "interval": lambda: fit.interval(fit.summary().index[0], kind="hdi"),
-        "evidence": fit.evidence,
+        "summary": fit.summary,
+        "interval": lambda: fit.interval(name, kind="hdi"),
+        "estimate": lambda: fit.estimate(f"exp({name})"),
+        **{method: getattr(fit, method) for method in plain.split()},
+        **{method: lambda m=method: getattr(fit, m)(12) for method in ahead.split()},
         "bayes_factor": lambda: fit.bayes_factor(hypothesis),
         "far bayes_factor": lambda: fit.bayes_factor(far),
         "probability": lambda: fit.probability(far),
-        "interactions": fit.interactions,
-        "predict": fit.predict,
-        "forecast": lambda: fit.forecast(12),
-        "impulse_response": lambda: fit.impulse_response(12),
-        "granger_causality": fit.granger_causality,
-        "state_probabilities": fit.state_probabilities,
-        "group_effects": fit.group_effects,
-        "check": fit.check,
-        "plot": fit.plot,
-        "report": fit.report,
-        "means": fit.means,
-        "contrasts": fit.contrasts,
-        "effects": fit.effects,
-        "sensitivity": lambda: fit.sensitivity(hypothesis),
+        "compare": lambda: fit.compare([hypothesis, "unrestricted"]),
+        "score": lambda: fit.score(held_out),
+        "sensitivity": curve,
+        "Curve.plot": lambda: curve().plot(),
         "sequential": lambda: fit.sequential(hypothesis),
         "save": lambda: fit.save(path),
-        "load": lambda: bm.load(path).summary(),
-        "simulate": lambda: bm.simulate(fit),
-        "classical": lambda: bm.classical(fit.model).table,
-        "stepwise": lambda: bm.stepwise(fit.model),
-        "compare": lambda: bm.compare({"a": fit, "b": fit}),
-        "select": lambda: bm.select(fit.model, seed=1).average().summary(),
+        "bm.load": lambda: bm.load(path).summary(),
+        "add_predictive_groups": fit.add_predictive_groups,
+        "bm.simulate": lambda: bm.simulate(fit),
+        "bm.evidence": lambda: bm.evidence(model, seed=1),
+        "bm.compare": lambda: bm.compare({"a": fit, "b": fit}),
+        "bm.classical": lambda: classical().table,
+        "Classical.state_probabilities": lambda: classical().state_probabilities(),
+        "Classical.best_path": lambda: classical().best_path(),
+        "bm.stepwise": lambda: bm.stepwise(model),
+        "bm.select": selection,
+        "Selection.average": lambda: selection().average().summary(),
+        **{
+            f"Selection.{method}": lambda m=method: getattr(selection(), m)()
+            for method in ("summary", "best", "median", "report", "plot")
+        },
+        "Selection.save": lambda: selection().save(path),
+        "bm.backtest": lambda: backtest().table,
+        "Backtest.plot": lambda: backtest().plot(),
+    }
+
+
+def others(data):
+    """The calls that start from no fit. A design that fits every study simulates only a few."""
+
+    def design(factory, hypothesis, truth, **options):
+        return lambda: bm.design(factory, hypothesis, truth=truth, seed=1, **options)
+
+    few = {"simulations": 10, "sizes": [20, 40]}
+    layout = {"data": grouped(data).drop(columns="y"), **few}
+    slope = {"beta": {"x0": 0.3}}
+    plan = cache(design(bm.mean_difference, "delta = 0", {"delta": 0.5}))
+    groups = data.groupby(data.index % 20)
+    fits = cache(lambda: bm.fit_each(lambda rows: bm.regression("y ~ .", rows), groups, seed=1))
+    chain = cache(lambda: bm.TransitionMatrix(special.softmax(data.to_numpy()[:7], axis=1)))
+    return {
+        "bm.design of a t test": plan,
+        "Design.sample_size": lambda: plan().sample_size(),
+        "Design.plot": lambda: plan().plot(),
+        "bm.design of a mean": design(bm.normal_mean, "delta = 0", {"delta": 0.5}),
+        "bm.design of a proportion": design(bm.proportion, "p = 0.5", {"p": 0.7}),
+        "bm.design of a correlation": design(bm.correlation, "rho = 0", {"rho": 0.3}),
+        "bm.design of an A/B test": design(bm.ab_test, "log_odds_ratio = 0", {"p": [0.2, 0.3]}),
+        "bm.design of a table": design(
+            bm.contingency, "independence", {"p": [[0.3, 0.2], [0.2, 0.3]]}
+        ),
+        "bm.design of 20 rank tests": design(bm.rank_test, "delta = 0", {"delta": 0.5}, **few),
+        "bm.design of 20 meta-analyses": design(
+            bm.meta_analysis, "mu = 0", {"mu": 0.2, "tau": 0.1}, se=0.2, measure="smd", **few
+        ),
+        "bm.design of 20 regressions": design(
+            bm.regression, "x0 = 0", slope | {"sigma": 1}, formula="y ~ x0", **layout
+        ),
+        "bm.design of 20 GLMs": design(
+            bm.glm, "x0 = 0", slope, formula="y ~ x0", family="poisson", **layout
+        ),
+        "bm.design of 20 ANOVAs": design(
+            bm.anova, "a = 0", {"beta": [0, 0.3], "sigma": 1}, formula="y ~ a", **layout
+        ),
+        "bm.fit_each of 20 regressions": fits,
+        "Fits.summary": lambda: fits().summary(),
+        "Fits.bayes_factor": lambda: fits().bayes_factor("x5 = 0"),
+        "bm.correlations of 7 columns": lambda: bm.correlations(data),
+        "bm.ar and its fit": lambda: bm.fit(bm.ar(data.y, 2), seed=1),
+        "bm.ma and its fit": lambda: bm.fit(bm.ma(data.y, 2), seed=1),
+        "TransitionMatrix.n_step": lambda: chain().n_step(12),
+        "TransitionMatrix.distribution": lambda: chain().distribution(0, 12),
+        "TransitionMatrix.simulate": lambda: chain().simulate(len(data), seed=1),
+        **{
+            f"TransitionMatrix.{method}": lambda m=method: getattr(chain(), m)()
+            for method in ("classes", "stationary_distributions", "stationary", "limiting")
+        },
     }
 
 
@@ -176,54 +254,119 @@ def measure(family, sizes, with_verbs):
         seconds, fit = timed(lambda d=data: (f := bm.fit(factory(d), seed=1), f.summary())[0])
         found = {}
         with tempfile.TemporaryDirectory() as folder:
-            calls = verbs(fit, *hypotheses, f"{folder}/fit.nc") if with_verbs else {}
+            calls = verbs(fit, data, *hypotheses, f"{folder}/fit.nc") if with_verbs else {}
             for name, verb in calls.items():
                 with suppress(bm.InputError):
                     found[name] = timed(verb)[0]
         if with_verbs:
-            print(f"{family}, {rows} rows: fit {seconds:.3f},", slowest(found), file=sys.stderr)
+            listed = ", ".join(f"{name} {found[name]:.3f}" for name in by_time(found))
+            print(f"{family}, {rows} rows: fit {seconds:.3f}, {listed}", file=sys.stderr)
         rounds.append((seconds, found))
-    return rounds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return rounds, memory, f"bm.{fit.model.recipe.name}"
 
 
-def slowest(seconds, count=None):
-    names = sorted(seconds, key=seconds.get, reverse=True)[:count]
-    return ", ".join(f"`{name}` {seconds[name]:.2f}" for name in names)
+def measure_others():
+    warnings.simplefilter("ignore")
+    rounds = [others(regression_data(ROWS, 6, seed)) for seed in (1, 2)]
+    return [{name: timed(call)[0] for name, call in calls.items()} for calls in rounds]
 
 
-def in_new_process(*arguments):
+def by_time(seconds):
+    return sorted(seconds, key=seconds.get, reverse=True)
+
+
+def is_figure_or_file(name):
+    return name.endswith(FIGURES_AND_FILES)
+
+
+def two_figures(seconds):
+    return np.format_float_positional(seconds, 2, False, False, "-")
+
+
+def slowest(seconds, among=lambda _: True, fit=None):
+    """Name the slowest of some calls, with its multiple of the ``fit`` if that is given."""
+    name = next(filter(among, by_time(seconds)))
+    multiple = f" ({seconds[name] / fit:.0f}×)" if fit else ""
+    return f"`{name}` {two_figures(seconds[name])}{multiple}"
+
+
+def in_new_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(measure, *arguments).result()
+        return pool.submit(function, *arguments).result()
 
 
-def line(family, cache):
-    for folder in cache.glob("*/*"):
+def empty(caches):
+    for folder in caches.glob("*/*"):
         if folder.is_dir():
             shutil.rmtree(folder)
             folder.mkdir()
-    rounds, memory = in_new_process(family, [ROWS, ROWS, 10 * ROWS], True)
-    [warm], _ = in_new_process(family, [ROWS], False)
+
+
+def print_row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_head(*cells):
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def print_family(family):
+    """Print a family's row, and return the names of the calls that it timed."""
+    rounds, memory, factory = in_new_process(measure, family, [ROWS, ROWS, 10 * ROWS], True)
+    [warm], *_ = in_new_process(measure, family, [ROWS], False)
     cold, repeat, large = rounds
-    fits = (
-        np.format_float_positional(seconds, 2, False, False, "-")
-        for seconds, _ in (cold, warm, repeat, large)
+    print_row(
+        f"`{family}`",
+        *(two_figures(fit) for fit, _ in (cold, warm, repeat, large)),
+        slowest(cold[1]),
+        *(slowest(found, lambda n: not is_figure_or_file(n), fit) for fit, found in rounds[1:]),
+        slowest(repeat[1], is_figure_or_file),
+        f"{memory:.0f}",
     )
-    cells = [f"`{family}`", *fits, *(slowest(found, 2) for _, found in rounds)]
-    return f"| {' | '.join(cells)} | {memory:.0f} |"
+    return {"bm.fit", factory, *repeat[1]}
 
 
-def main(families):
-    print("| Family | Cold | New process | Repeat | 10× rows ", end="")
-    print("| Slowest verbs: cold | Repeat | 10× rows | Peak MB |\n" + "|---" * 9 + "|")
-    with tempfile.TemporaryDirectory() as cache:
+def print_others():
+    cold, repeat = in_new_process(measure_others)
+    print()
+    print_head("Call", "Cold", "Repeat")
+    for name in cold:
+        call, *words = name.split()
+        print_row(" ".join([f"`{call}`", *words]), *map(two_figures, (cold[name], repeat[name])))
+    return {name.split()[0] for name in cold}
+
+
+def public_calls():
+    """Name every function, and the methods of results. Those of a fit go without the class."""
+    for name in bm.__all__:
+        if inspect.isfunction(found := getattr(bm, name)):
+            yield f"bm.{name}"
+        elif inspect.isclass(found) and found.__module__ != "bayesmodels.priors":
+            prefix = "" if found is bm.Fit else f"{name}."
+            methods = (key for key, value in vars(found).items() if inspect.isfunction(value))
+            yield from (prefix + key for key in methods if not key.startswith("_"))
+
+
+def main(names):
+    print_head(
+        *("Family", "Cold", "New process", "Repeat", "10× rows"),
+        *("Slowest call: cold", "Verb: repeat", "Verb: 10× rows", "Figure or file", "Peak MB"),
+    )
+    seen = set()
+    with tempfile.TemporaryDirectory() as folder:
         os.environ.pop("NUMBA_CACHE_LOCATOR_CLASSES", None)
-        os.environ["NUMBA_CACHE_DIR"] = f"{cache}/numba"
-        os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache}/pytensor"
+        os.environ["NUMBA_CACHE_DIR"] = f"{folder}/numba"
+        os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={folder}/pytensor"
         os.environ |= {"OPENBLAS_NUM_THREADS": "1", "MPLBACKEND": "agg"}
         multiprocessing.set_forkserver_preload(IMPORTED)
-        for family in families:
-            print(line(family, Path(cache)), flush=True)
+        for name in names or [*FAMILIES, "others"]:
+            empty(Path(folder))
+            seen |= print_others() if name == "others" else print_family(name)
+    if not names:
+        print("\nNot timed:", ", ".join(sorted(set(public_calls()) - seen)) or "nothing")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or FAMILIES)
+    main(sys.argv[1:])
