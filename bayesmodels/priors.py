@@ -6,7 +6,7 @@ The improper prior on a scale is dσ²/σ² everywhere, written "1/σ²".
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -493,31 +493,41 @@ class ZellnerSiow(Prior):
 class TermScales(Prior):
     """The default priors of an ANOVA: Cauchy effects in units of σ, with a scale for each kind.
 
-    The defaults are those of R's BayesFactor and of JASP.
+    The defaults are those of R's BayesFactor and of JASP. A mapping gives some terms scales of
+    their own, as BayesFactor's ``rscaleEffects`` does, and leaves the others at the default.
 
     Parameters
     ----------
-    fixed : float
+    fixed : float or mapping
         For each term of factors. With two levels, the difference over σ has √2 times this scale.
-    random : float
-        For each random intercept and slope.
-    covariates : float
+    random : float or mapping
+        For each random intercept and slope, which are named as in "subject" and "task|subject".
+    covariates : float or mapping
         For the standardised slopes of all the terms that have a covariate.
 
     Examples
     --------
     >>> bm.TermScales(fixed=1)
     TermScales(fixed=1, random=1, covariates=0.353553)
+    >>> bm.TermScales(random={"task|subject": 0.1})
+    TermScales(fixed=0.5, random={'task|subject': 0.1}, covariates=0.353553)
     """
 
-    fixed: float = 0.5
-    random: float = 1.0
-    covariates: float = math.sqrt(2) / 4
+    fixed: float | Mapping[str, float] | ByName = 0.5
+    random: float | Mapping[str, float] | ByName = 1.0
+    covariates: float | Mapping[str, float] | ByName = math.sqrt(2) / 4
+
+    RANGE: ClassVar[tuple[float, float]] = 1e-6, 1e6
 
     def __post_init__(self) -> None:
-        for setting in fields(self):
-            if not 1e-6 <= self._check(setting.name, above=0) <= 1e6:
-                raise InputError(f"TermScales' {setting.name} must lie between 1e-6 and 1e6.")
+        for name in (setting.name for setting in fields(self)):
+            if hasattr(getattr(self, name), "items"):
+                self._check_by_term(name, above=0)
+                scales = [scale for _, scale in getattr(self, name)]
+            else:
+                scales = [self._check(name, above=0)]
+            if min(scales) < self.RANGE[0] or max(scales) > self.RANGE[1]:
+                raise InputError(f"TermScales' {name} must lie between 1e-6 and 1e6.")
 
 
 @dataclass(frozen=True, repr=False)

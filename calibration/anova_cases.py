@@ -1,4 +1,7 @@
-"""Cases of ANOVA, under the same rules as `cases`. The grand mean is 0 and σ is 1."""
+"""Cases of ANOVA, under the same rules as `cases`. The grand mean is 0 and σ is 1.
+
+The truth is drawn from BayesFactor's prior, so models with subjects are given that one.
+"""
 
 import itertools
 
@@ -10,6 +13,7 @@ import bayesmodels as bm
 from calibration.trials import Case, on_one_side
 
 LEVELS = {"a": 2, "b": 3, "group": 2}
+PRIOR = bm.TermScales()
 
 
 def layout(subjects, trials=1):
@@ -55,7 +59,7 @@ def repeated_measures(kept):
     def case(rng, null):
         terms, table = [("a",), ("b",), ("a", "b")], layout(5).iloc[kept]
         rows, beta = simulate(rng, table, terms, terms[:2], [("b",)] if null else [])
-        return bm.anova("y ~ a * b", rows, subject="id"), {"beta": beta, "sigma": 1.0}
+        return bm.anova("y ~ a * b", rows, subject="id", prior=PRIOR), {"beta": beta, "sigma": 1.0}
 
     return case
 
@@ -63,7 +67,7 @@ def repeated_measures(kept):
 def mixed_design(rng, null):
     terms = [("group",), ("b",), ("group", "b")]
     rows, beta = simulate(rng, layout(6), terms, [("b",)], terms[:1] if null else [])
-    return bm.anova("y ~ group * b", rows, subject="id"), {"beta": beta, "sigma": 1.0}
+    return bm.anova("y ~ group * b", rows, subject="id", prior=PRIOR), {"beta": beta, "sigma": 1.0}
 
 
 def one_way(rng, null):
@@ -90,7 +94,7 @@ def search(table, slopes):
         name = rng.choice(["1", "a", "b", "a + b", "a + b + a:b"])
         terms = [tuple(term.split(":")) for term in name.split(" + ") if term != "1"]
         rows, _ = simulate(rng, table, terms, slopes)
-        return bm.anova("y ~ a * b", rows, subject=slopes and "id"), {"model": name}
+        return bm.anova("y ~ a * b", rows, subject=slopes and "id", prior=PRIOR), {"model": name}
 
     return case
 

@@ -21,6 +21,8 @@ class Improper:
 
 SCALE = Improper("1/σ² on the variance")
 LEVEL = Improper("a flat prior on the overall mean")
+NAMED_SCALES = "the named scales of its random terms"
+"""These are proper, but were as a rule fitted to one model, which they would favour."""
 _UNCOUNTED = -1
 
 
@@ -101,6 +103,13 @@ def require_same_improper(
     first: frozenset[Improper], second: frozenset[Improper], names: tuple[str, str]
 ) -> None:
     """Refuse a ratio that would depend on the arbitrary constant of an improper prior."""
+    if any(prior.description == NAMED_SCALES for prior in first ^ second):
+        raise UndefinedBayesFactor(
+            f"There is no Bayes factor: {names[0]} and {names[1]} differ in the scales that were "
+            "chosen for their random terms, which would decide it. bm.select and fit.bayes_factor "
+            "test fixed terms under one prior. Or give both ANOVAs one scale for all random terms, "
+            "such as prior=bm.TermScales(random=0.1)."
+        )
     for own, other, (name, other_name) in (first, second, names), (second, first, names[::-1]):
         if extra := sorted({prior.description for prior in own - other}):
             raise UndefinedBayesFactor(

@@ -25,6 +25,7 @@ from bayesmodels.inputs.options import suggestion
 from bayesmodels.inputs.random_terms import Grouping, sparse_columns
 from bayesmodels.inputs.terms import Term
 from bayesmodels.inputs.variables import Factor, Values, Variable, as_array
+from bayesmodels.models.anova.scales import Names, scale_of, usual
 from bayesmodels.models.mixed.priors import Block
 from bayesmodels.models.mixed.products import block_roots
 from bayesmodels.numerics.arrays import Array
@@ -73,23 +74,34 @@ class EffectCoding(Coding):
     def has_covariate(self, term: Term) -> bool:
         return any(variable.name in term.factors for variable in self.centres)
 
-    def blocks(self, squares: LeastSquares, scales: TermScales) -> tuple[Block, ...]:
+    def blocks(self, squares: LeastSquares, prior: TermScales) -> tuple[Block, ...]:
         """Give each term of factors orthonormal effects, and the covariates Zellner's g-prior."""
-        found, slopes = [], list[int]()
+        found, slopes = [], dict[int, float]()
         for product, term in zip(self.products[1:], self.all_terms, strict=True):
             if self.has_covariate(term):
-                slopes += term.columns
+                slopes |= dict.fromkeys(term.columns, scale_of(prior, "covariates", term.name))
                 continue
             counts = [len(factor.categories) for factor in _factors(product, self.values).values()]
             roots = (np.linalg.cholesky(np.eye(count - 1) + 1, upper=True) for count in counts)
             rows = np.zeros((len(term.columns), squares.size))
             rows[:, term.columns] = functools.reduce(np.kron, roots)  # type: ignore[arg-type]
-            found.append(Block(term.name, rows, scales.fixed))
+            found.append(Block(term.name, rows, scale_of(prior, "fixed", term.name)))
         if slopes:
+            # The terms share one g, so a scale of a term's own stretches its slopes.
+            scale, columns = usual(prior, "covariates"), list(slopes)
+            stretches = np.array(list(slopes.values())) / scale
             rows = np.zeros((len(slopes), squares.size))
-            rows[:, slopes] = np.linalg.qr(squares.root[1:, slopes], mode="r")
-            found.append(Block(COVARIATES, rows / np.sqrt(squares.rows), scales.covariates))
+            rows[:, columns] = np.linalg.qr(squares.root[1:, columns], mode="r") / stretches
+            found.append(Block(COVARIATES, rows / np.sqrt(squares.rows), scale))
         return tuple(found)
+
+    def by_kind(self, terms: Sequence[Term], random: Sequence[str]) -> Names:
+        """Sort some fixed terms, and the labels of some random ones, by their kinds of scale."""
+        return {
+            "fixed": [term.name for term in terms if not self.has_covariate(term)],
+            "covariates": [term.name for term in terms if self.has_covariate(term)],
+            "random": random,
+        }
 
 
 def _deviations(count: int) -> Array:

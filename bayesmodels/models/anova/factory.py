@@ -2,21 +2,18 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pymc as pm
 
 from bayesmodels.backend.factory_model import build
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.random_terms import read_random_terms
+from bayesmodels.models.anova import scales
 from bayesmodels.models.anova.design import EffectCoding, read_anova
 from bayesmodels.models.anova.model import Anova
 from bayesmodels.models.linear.coefficients import require_independent
-from bayesmodels.models.mixed.effects import RandomEffects, sd_labels
+from bayesmodels.models.mixed.effects import sd_labels
 from bayesmodels.models.mixed.planning import plan_by_layout
-from bayesmodels.models.mixed.priors import BlockPrior
-from bayesmodels.models.mixed.sd_priors import InverseChi
-from bayesmodels.numerics.g_mixtures import FixedG
 from bayesmodels.numerics.least_squares import LeastSquares
 from bayesmodels.priors import TermScales
 from bayesmodels.spec.factories import factory
@@ -52,6 +49,9 @@ def anova(
         The column that says whose measurement a row is. Each subject gets an intercept, and a
         slope on every within-subject term that the data can tell from the residual.
     prior : TermScales, optional
+        By default it has BayesFactor's scales, but for any that would overrule the data: that of
+        an effect between subjects who differ by many σ, and that of a random term which hardly
+        varies over many trials. The printout shows them. A prior that is given is never changed.
     missing : {"raise", "drop"}
 
     Returns
@@ -90,8 +90,7 @@ def anova(
     >>> np.exp(bm.select(model).inclusion.matched_log_bf).round(3).to_dict()
     {'shape': 1.804, 'color': 2.121, 'shape:color': 0.373}
     """
-    prior = TermScales() if prior is None else prior
-    if not isinstance(prior, TermScales):
+    if not isinstance(prior, TermScales | None):
         raise InputError(
             f"The prior of an ANOVA is TermScales(fixed, random, covariates), not {prior!r:.80}. "
             "For other priors, use bm.regression."
@@ -102,12 +101,12 @@ def anova(
     if squares.is_constant(True)[-1]:
         raise InputError(f"The response {design.response.name!r} is constant in these rows.")
     require_independent(squares, design.columns, True)
-    blocks = design.coding.blocks(squares, prior)
-    effects = BlockPrior(np.zeros(squares.size), 1, FixedG(1.0), None, blocks)
     terms = read_random_terms(design)
-    random = RandomEffects(terms, (InverseChi(prior.random),) * len(sd_labels(terms)))
-    spec = Anova.of(design, squares, effects, repr(prior), random).settled()
+    names = design.coding.by_kind(design.terms, sd_labels(terms))
+    spec = Anova.under(scales.respelled(prior or scales.DEFAULT, names), design, squares, terms)
+    if prior is None:
+        spec = spec.suited()
     if subject is None:
-        return build(spec, prior=prior)
+        return build(spec, prior=spec.scales)
     # Fewer rows might get fewer slopes, so a model that is made again has these written out.
-    return build(spec, prior=prior, formula=design.explicit_formula, subject=None)
+    return build(spec, prior=spec.scales, formula=design.explicit_formula, subject=None)

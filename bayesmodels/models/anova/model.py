@@ -14,26 +14,33 @@ import pandas as pd
 
 from bayesmodels.errors import InputError
 from bayesmodels.hypotheses.regions import Region
+from bayesmodels.inputs.formulas import Design
+from bayesmodels.inputs.random_terms import RandomTerm
 from bayesmodels.inputs.terms import Term
-from bayesmodels.models.anova import checks, wording
+from bayesmodels.models.anova import checks, scales, wording
 from bayesmodels.models.anova.balance import Balance
-from bayesmodels.models.anova.conflicts import conflicts
 from bayesmodels.models.anova.design import EffectCoding
 from bayesmodels.models.anova.posterior import BalancedPosterior
 from bayesmodels.models.anova.submodels import BalancedSubmodels, UnbalancedSubmodels
 from bayesmodels.models.mixed.classical import Maximum
+from bayesmodels.models.mixed.effects import RandomEffects, sd_labels
 from bayesmodels.models.mixed.model import MixedModel
 from bayesmodels.models.mixed.priors import BlockPrior
+from bayesmodels.models.mixed.products import Factors
+from bayesmodels.models.mixed.sd_priors import InverseChi
 from bayesmodels.models.mixed.target import MixedTarget
 from bayesmodels.numerics.arrays import Array, Draws
+from bayesmodels.numerics.g_mixtures import FixedG
 from bayesmodels.numerics.intervals import Interval
-from bayesmodels.priors import Bernoulli
+from bayesmodels.numerics.least_squares import LeastSquares
+from bayesmodels.priors import Bernoulli, TermScales
 from bayesmodels.search.space import ModelPrior, ModelSpace
 from bayesmodels.spec import frequentist
 from bayesmodels.spec.base import ExactSpec
 from bayesmodels.spec.checks import Check
 from bayesmodels.spec.frequentist import Estimates, Test
 from bayesmodels.spec.posterior import SUMMARY_COLUMNS, summarise_draws
+from bayesmodels.spec.provenance import NAMED_SCALES, Improper
 from bayesmodels.spec.responses import ContrastTest
 from bayesmodels.spec.story import Story
 from bayesmodels.spec.submodels import Search, Submodels
@@ -47,8 +54,27 @@ class Anova(MixedModel):
     """Any design. `settled` tells a balanced one, which is exact."""
 
     prior: BlockPrior
+    scales: TermScales
+    """Those of the largest model, before any `scale_prior`."""
 
     reports_variances: ClassVar[bool] = False
+
+    @staticmethod
+    def under(
+        given: TermScales, design: Design, squares: LeastSquares, terms: tuple[RandomTerm, ...]
+    ) -> "Anova":
+        """Make the largest model."""
+        prior, random = _priors(given, design, squares, terms)
+        return Anova.of(design, squares, prior, repr(given), random, scales=given).settled()
+
+    def suited(self) -> "Anova":
+        """Return the largest model with scales that do not overrule its likelihood."""
+        if (better := self._suited_scales) == self.scales:
+            return self
+        prior, random = _priors(better, self.design, self.squares, self.random.terms)
+        return replace(
+            self, prior=prior, random=random, label=repr(better), scales=better
+        ).settled()
 
     def settled(self) -> "Anova":
         """Return the same model as a `BalancedAnova` if it is one, and else as a plain `Anova`."""
@@ -61,15 +87,34 @@ class Anova(MixedModel):
         return cast(EffectCoding, self.design.coding)
 
     def describe(self) -> dict[str, str]:
-        return wording.describe(self, self.prior, self.coding)
+        return wording.describe(self, self.coding)
 
     def story(self) -> Story:
-        return wording.story(self, self.prior, self.coding)
+        return wording.story(self, self.scales, self.coding)
+
+    @property
+    def improper(self) -> frozenset[Improper]:
+        if not (own := scales.named(self.scales, "random")):
+            return super().improper
+        return super().improper | {Improper(NAMED_SCALES, repr(sorted(own.items())))}
 
     @cached_property
     def problems(self) -> tuple[str, ...]:
-        is_at_risk = self.random.terms and self.prior.blocks
-        return tuple(conflicts(self._flat, self.prior)) if is_at_risk else ()
+        return tuple(scales.conflicts(self.scales, self._suited_scales, self._names))
+
+    @property
+    def _names(self) -> scales.Names:
+        return self.coding.by_kind(self.terms, self.random.labels)
+
+    @cached_property
+    def _suited_scales(self) -> TermScales:
+        if not self.random.terms:
+            return self.scales
+        return scales.suited(self.scales, self._names, self, self._estimated_factors())
+
+    def _estimated_factors(self) -> Factors:
+        """Estimate each random term's Λ, whatever the prior."""
+        return self._maximum.factors(self._maximum.point[None])
 
     @cached_property
     def density(self) -> MixedTarget:
@@ -164,7 +209,7 @@ class Anova(MixedModel):
 
     def checks(self, draws: Draws, rng: np.random.Generator) -> list[Check]:
         found = [*super().checks(draws, rng), *checks.of_cells(self, self.coding)]
-        if self.random.terms and self.prior.blocks:
+        if self.random.terms:
             verdict = "; ".join(self.problems) or "the prior agrees with the likelihood"
             found.append(
                 Check("conflicts of the prior", len(self.problems), verdict, not self.problems)
@@ -197,6 +242,16 @@ class BalancedAnova(Anova, ExactSpec):
     def log_evidence(self) -> float:
         return float(self.balance.log_evidence(self.balance.strata.whole)[0])
 
+    def _estimated_factors(self) -> Factors:
+        """Equate each stratum's mean square to its expectation."""
+        residual, *others = self.balance.strata.errors
+        variance = residual.squares / residual.df
+        sds = iter([np.sqrt(max(e.squares / e.df / variance - 1, 0) / e.size) for e in others])
+        return [
+            np.diag(np.array([next(sds) for _ in term.components])[term.owners])[None]
+            for term in self.random.terms
+        ]
+
     def submodels(self, search: Search) -> Submodels:
         if search.score == "evidence" and len(self.prior.blocks) == len(self.terms):
             return BalancedSubmodels(self, search, self.balance)
@@ -216,3 +271,14 @@ class BalancedAnova(Anova, ExactSpec):
             return None
         error = self.balance.strata.errors[stratum]
         return error.squares * self.balance.length**2, error.df
+
+
+def _priors(
+    given: TermScales, design: Design, squares: LeastSquares, terms: tuple[RandomTerm, ...]
+) -> tuple[BlockPrior, RandomEffects]:
+    blocks = cast(EffectCoding, design.coding).blocks(squares, given)
+    on_sds = (InverseChi(scales.scale_of(given, "random", name)) for name in sd_labels(terms))
+    return (
+        BlockPrior(np.zeros(squares.size), 1, FixedG(1.0), None, blocks),
+        RandomEffects(terms, tuple(on_sds)),
+    )

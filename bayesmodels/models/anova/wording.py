@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from bayesmodels.inputs.variables import as_array
-from bayesmodels.models.anova.design import COVARIATES, EffectCoding
+from bayesmodels.models.anova.design import EffectCoding
+from bayesmodels.models.anova.scales import Names, named, scale_of, usual
 from bayesmodels.models.linear import wording
 from bayesmodels.models.mixed.model import MixedModel
-from bayesmodels.models.mixed.priors import BlockPrior
+from bayesmodels.priors import TermScales
 from bayesmodels.spec.story import Name, PriorScale, Story, joined, rounded
 
 _KINDS = {
@@ -15,6 +16,7 @@ _KINDS = {
     (True, False): "repeated-measures ",
     (True, True): "mixed-design ",
 }
+_SUBJECTS = {"fixed": "fixed effects", "covariates": "covariates", "random": "random effects"}
 # A covariate with no more distinct values than this may have been meant as a factor.
 _FEW_VALUES = 12
 
@@ -38,13 +40,7 @@ def _kind(model: MixedModel, coding: EffectCoding) -> str:
     return _KINDS[bool(within), bool(between)] + name
 
 
-def _scales(model: MixedModel, prior: BlockPrior) -> dict[str, float]:
-    """Return the scales that this model uses, by their names in `TermScales`."""
-    found = {"covariates" if b.name == COVARIATES else "fixed": b.scale for b in prior.blocks}
-    return found | ({"random": model.random.priors[0].typical} if model.random.terms else {})
-
-
-def describe(model: MixedModel, prior: BlockPrior, coding: EffectCoding) -> dict[str, str]:
+def describe(model: MixedModel, coding: EffectCoding) -> dict[str, str]:
     """Give the lines of a printout."""
     design, terms = model.design, model.design_terms
     lines = {
@@ -69,32 +65,23 @@ def describe(model: MixedModel, prior: BlockPrior, coding: EffectCoding) -> dict
     return lines
 
 
-def story(model: MixedModel, prior: BlockPrior, coding: EffectCoding) -> Story:
+def story(model: MixedModel, prior: TermScales, coding: EffectCoding) -> Story:
     """Tell the model, with the scales as the papers that use them give them."""
-    scales, kind = _scales(model, prior), _kind(model, coding)
-    subjects = {"fixed": "fixed effects", "covariates": "covariates", "random": "random effects"}
-    given = joined(f"{rounded(scale)} for {subjects[name]}" for name, scale in scales.items())
-    sentences = [
-        f"The standardised effects had the Cauchy priors of Rouder et al. (2012), "
-        f"with scale {given}."
-    ]
-    widened = [name for name in scales if name != "random"]
+    by_kind = coding.by_kind(model.design_terms, model.random.labels)
+    sentences = [*_prior_words(prior, by_kind), "The grand mean had a flat prior."]
+    # `scale_prior` multiplies the scales of all the fixed terms, which can be told if they are one.
+    widened = {
+        PriorScale(f"scale of the prior on the {_SUBJECTS[kind]}", scale_of(prior, kind, name))
+        for kind in ("fixed", "covariates")
+        for name in by_kind[kind]
+    }
+    kind = _kind(model, coding)
     told = wording.linear_story(
         f"{'an' if kind[0] == 'A' else 'a'} {kind}",
         model.design,
         model.design_terms,
-        " ".join(
-            [
-                *sentences[: bool(scales)],
-                "The grand mean had a flat prior.",
-                wording.JEFFREYS_VARIANCE,
-            ]
-        ),
-        prior_scale=PriorScale(
-            f"scale of the prior on the {subjects[widened[0]]}", scales[widened[0]]
-        )
-        if len(widened) == 1
-        else None,
+        " ".join([*sentences, wording.JEFFREYS_VARIANCE]),
+        prior_scale=widened.pop() if len(widened) == 1 else None,
     )
     names = {label: _effect_name(name) for label, name in told.names.items()}
     has_factors = any(not coding.has_covariate(term) for term in model.design_terms)
@@ -103,6 +90,25 @@ def story(model: MixedModel, prior: BlockPrior, coding: EffectCoding) -> Story:
     )
     told = replace(told, names=names, footnote=footnote if has_factors else "")
     return replace(model.random.told_in(told, model.squares.rows), effects=told.effects)
+
+
+def _prior_words(prior: TermScales, by_kind: Names) -> list[str]:
+    shared, own = [], []
+    for kind, names in by_kind.items():
+        given = named(prior, kind)
+        if set(names) - given.keys():
+            shared.append(f"{rounded(usual(prior, kind))} for {_SUBJECTS[kind]}")
+        for name in (name for name in names if name in given):
+            subject = _random_words(name) if kind == "random" else name
+            own.append(f"{rounded(given[name])} for {subject}")
+    scales = ", but ".join(joined(each) for each in (shared, own) if each)
+    start = "The standardised effects had the Cauchy priors of Rouder et al. (2012)"
+    return [f"{start}, with scale {scales}."] if scales else []
+
+
+def _random_words(label: str) -> str:
+    slope, _, group = label.rpartition("|")
+    return f"the {f'slopes of {slope}' if slope else 'intercepts'} by {group}"
 
 
 def _effect_name(name: Name | str) -> Name | str:

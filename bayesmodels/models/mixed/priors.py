@@ -14,7 +14,7 @@ difference between groups whose sd is many times σ.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -61,17 +61,6 @@ class BlockPrior(ZellnerPrior):
     """
 
     blocks: tuple[Block, ...] = ()
-
-    @classmethod
-    def of(cls, design: Array, columns: Mapping[str, tuple[Array, float]]) -> Self:
-        """Take each block's columns and scale. With a constant, they must span the design."""
-        stacked = np.hstack([np.ones((len(design), 1)), *(part for part, _ in columns.values())])
-        rows = np.linalg.lstsq(stacked, design)[0][1:]
-        rows[:, 0] = 0.0
-        ends = np.cumsum([part.shape[1] for part, _ in columns.values()], dtype=int)
-        parts = zip(columns.items(), np.split(rows, ends[:-1]), strict=False)
-        blocks = tuple(Block(name, own, scale) for (name, (_, scale)), own in parts)
-        return cls(np.zeros(design.shape[1]), 1, FixedG(1.0), None, blocks)
 
     def _on(self, basis: Array) -> tuple[Block, ...]:
         """Restate the blocks in γ, where β = basis · γ, and drop those that are then 0."""

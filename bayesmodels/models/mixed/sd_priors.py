@@ -186,16 +186,20 @@ def read_sd_priors(given: object, labels: Sequence[str]) -> tuple[SdPrior, ...]:
     if not isinstance(given, Mapping):
         return (_read(given),) * len(labels)
     found = dict.fromkeys(labels, _read(DEFAULT))
-    by_spelling = {label.replace(" ", ""): label for label in labels}
     for name, prior in given.items():
-        spelling = str(name).replace(" ", "")
-        if spelling.startswith("sd[") and spelling.endswith("]"):
-            spelling = spelling[3:-1]
-        label = by_spelling.get(spelling) or by_spelling.get(spelling.removeprefix("1|"))
-        if label is None:
+        if not (matches := matching_sds(str(name), labels)):
             raise InputError(f"sd_prior names no sd {name!r}. {suggestion(str(name), labels)}")
-        found[label] = _read(prior)
+        found[matches[0]] = _read(prior)
     return tuple(found.values())
+
+
+def matching_sds(name: str, labels: Sequence[str]) -> list[str]:
+    """Return the labels that a name can mean, as "sd[1 | g]" does "g"."""
+    spelling = name.replace(" ", "")
+    if spelling.startswith("sd[") and spelling.endswith("]"):
+        spelling = spelling[3:-1]
+    spellings = spelling, spelling.removeprefix("1|")
+    return [label for label in labels if label.replace(" ", "") in spellings]
 
 
 def _read(prior: object) -> SdPrior:

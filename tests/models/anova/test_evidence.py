@@ -156,6 +156,17 @@ def test_strata_agree_with_dense_matrices(seed, fixed, random, effect):
     assert found.log == approx(dense_log_evidence(rows.y, blocks, (fixed, random)), abs=1e-3)
 
 
+def test_scales_by_name_agree_with_dense_matrices():
+    rows = within(6, (3,), groups=2).assign(x=lambda t: np.sin(t.id))
+    prior = bm.TermScales(random={"1 | id": 0.2}, covariates={"x": 3})
+    found = bm.evidence(bm.anova("y ~ x + (1 | id)", rows, prior=prior))
+    blocks = (
+        ((rows.x - rows.x.mean()) / rows.x.std(ddof=0)).to_numpy()[:, None],
+        indicators(rows.id),
+    )
+    assert found.log == approx(dense_log_evidence(rows.y, blocks, (3, 0.2)), abs=1e-3)
+
+
 def test_a_mixed_design_agrees_with_the_general_integral():
     rows = within(6, (2, 3), trials=2, groups=2)
     model = bm.anova("y ~ group * a * b", rows, subject="id")
@@ -171,7 +182,6 @@ def test_missing_trials_agree_with_dense_matrices():
     assert_log_close(bm.evidence(model), dense_log_evidence(rows.y, blocks, (1, 1)), 0.01, 1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:The ANOVA prior conflicts")
 @pytest.mark.parametrize("subjects", [2, 30, 3000])
 @pytest.mark.parametrize("effect", [0, 1000])
 def test_submodels_that_share_their_nodes_score_as_they_do_alone(subjects, effect):

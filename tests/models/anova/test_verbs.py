@@ -59,6 +59,8 @@ ROWS = within().assign(row=range(48), copy=lambda t: t.id + 0.5 * (t.a == "a0"))
         ("copy ~ a * b", ROWS, {"subject": "id"}, "perfectly"),
         ("y ~ a * b", ROWS[:6], {}, "perfectly"),
         ("y ~ a", ROWS, {"prior": bm.ZellnerSiow()}, "TermScales"),
+        ("y ~ a", ROWS, {"prior": bm.TermScales({"b": 1})}, "fixed names no term 'b'.*'a'"),
+        ("y ~ a", ROWS, {"prior": bm.TermScales(random={"id": 1})}, "none of that kind"),
     ],
 )
 def test_refusals_name_their_cause(formula, rows, options, message):
@@ -85,23 +87,76 @@ def test_an_unbalanced_f_table_has_type_three_tests():
     assert table.error_df.tolist() == [45, 45, 45]
 
 
-def test_a_between_effect_among_very_different_subjects_is_a_conflict():
-    rows = within(30, (2,), groups=2, sd=100, seed=1)
-    rows["y"] += 70 * (rows.group == "group1")
-    model = bm.anova("y ~ group + a", rows, subject="id")
-    with pytest.warns(bm.DataWarning, match="shrinks the effects of group too far; regression"):
+def unlike_subjects(sd=100):
+    rows = within(30, (2,), groups=2, sd=sd, seed=1)
+    return rows.assign(y=rows.y + 0.7 * sd * (rows.group == "group1"), age=rows.id * 1e5)
+
+
+def alike_slopes():
+    return within(20, (2,), trials=100, effect=0.1)
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["balanced", "incomplete"])
+def test_an_effect_between_very_different_subjects_has_the_t_test_of_their_means(first):
+    rows = unlike_subjects()[first:]
+    fit = bm.fit(bm.anova("y ~ group + a", rows, subject="id"), seed=1)
+    means = rows.groupby(["id", "group"], as_index=False).y.mean()
+    t_test = bm.fit(bm.mean_difference("y ~ group", means))
+    found = fit.estimate({"d": "group[group0] - group[group1]"}).iloc[0]
+    expected = t_test.summary().loc["difference"]
+    assert found[["mean", "sd"]].to_numpy() == approx(expected[["mean", "sd"]], abs=found.sd / 10)
+    # One prior is scaled by the subjects' sd, and the other by its estimate on 28 df.
+    gap = fit.bayes_factor("group = 0").log - t_test.bayes_factor("delta = 0").log
+    assert abs(gap) < (2 * 28) ** -0.5
+    assert not fit.problems
+
+
+def test_only_the_covariate_between_subjects_is_widened():
+    rows = unlike_subjects().assign(x=np.random.default_rng(0).normal(size=60))
+    model = bm.anova("y ~ age + x + (1 | id)", rows.assign(y=rows.y + 10 * rows.id + rows.x))
+    found, expected = bm.fit(model, seed=1).summary()[1:3], bm.classical(model).table[1:3]
+    assert (abs(found["mean"] - expected.estimate) < expected.se / 2).all()
+    assert [name for name, _ in model.recipe.arguments["prior"].covariates] == ["age"]
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["balanced", "incomplete"])
+def test_slopes_that_do_not_vary_over_many_trials_widen_no_interval(first, tmp_path):
+    rows = alike_slopes()[first:]
+    fit = bm.fit(bm.anova("y ~ a", rows, subject="id"), seed=1)
+    assert fit.summary().sd.iloc[1] == approx(len(rows) ** -0.5, rel=0.15)
+    assert "but 0.032 for the slopes of a by id" in fit.report()
+    fit.save(tmp_path / "fit.nc")
+    loaded = bm.load(tmp_path / "fit.nc")
+    assert loaded.report("a = 0") == fit.report("a = 0")
+    assert not loaded.problems
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows", "message"),
+    [
+        ("y ~ group + a", unlike_subjects(), "shrinks the effects of group too far"),
+        ("y ~ a", alike_slopes(), r"holds up the variance of a\|id"),
+    ],
+    ids=["between", "within"],
+)
+def test_a_given_prior_is_kept_and_its_conflict_names_a_better_one(formula, rows, message):
+    model = bm.anova(formula, rows, subject="id", prior=bm.TermScales())
+    with pytest.warns(bm.DataWarning, match=message):
         fit = bm.fit(model, seed=1)
-    assert len(fit.problems) == 1
     assert not fit.check().passed["conflicts of the prior"]
-    with pytest.warns(bm.DataWarning, match="regression"):
-        selection = bm.select(model)
-    assert all("regression" in text for text in (repr(fit), fit.report(), repr(selection)))
+    with pytest.warns(bm.DataWarning, match=message):
+        bm.select(model)
+    default = bm.anova(formula, rows, subject="id").recipe.arguments["prior"]
+    assert f"prior=bm.{default!r}" in fit.problems[0]
 
 
-def test_slopes_that_do_not_vary_over_many_trials_are_a_conflict():
-    model = bm.anova("y ~ a", within(20, (2,), trials=100)[1:], subject="id")
-    with pytest.warns(bm.DataWarning, match="holds up random variances.*regression"):
-        assert bm.fit(model, seed=1).problems
+def test_models_whose_random_scales_were_chosen_apart_are_not_compared():
+    rows, formulas = alike_slopes(), ("y ~ a + (a || id)", "y ~ (a || id)")
+    with pytest.raises(bm.UndefinedBayesFactor, match=r"TermScales\(random=0.1\)"):
+        bm.compare({formula: bm.anova(formula, rows) for formula in formulas})
+    full, null = (bm.anova(formula, rows, prior=bm.TermScales(random=0.1)) for formula in formulas)
+    expected = bm.fit(full).bayes_factor("a != 0").log
+    assert bm.evidence(full).over(bm.evidence(null), formulas).log == approx(expected)
 
 
 def test_checks_find_unequal_spreads_and_a_lack_of_sphericity():

@@ -8,14 +8,8 @@ from scipy import linalg, special, stats
 
 import bayesmodels as bm
 from bayesmodels.backend.factory_model import build
-from bayesmodels.inputs.formulas import read_design
-from bayesmodels.inputs.random_terms import read_random_terms
 from bayesmodels.models.mixed import products, target
-from bayesmodels.models.mixed.effects import RandomEffects
 from bayesmodels.models.mixed.model import MixedModel
-from bayesmodels.models.mixed.priors import BlockPrior
-from bayesmodels.models.mixed.sd_priors import InverseChi
-from bayesmodels.numerics.least_squares import LeastSquares
 from tests.models.mixed.dense import grouped, half_cauchy, log_evidences, same, slope_covariance
 from tests.oracles import Grid, assert_log_close, model_log_density, tolerance
 
@@ -143,13 +137,8 @@ def test_sleepstudy_has_its_exact_bayes_factors_under_inverse_gamma_priors(
     random, without, with_days
 ):
     data = bm.datasets.load("sleepstudy")
-    options = {"missing": "raise", "extras": {}, "takes_random": True}
-    design = read_design(f"Reaction ~ Days + {random}", data, **options)
-    terms, z = read_random_terms(design), stats.zscore(design.matrix[:, 1:])
-    prior = BlockPrior.of(design.matrix, {"Days": (z, 2**0.5 / 4)})
-    squares = LeastSquares.of(design.matrix, design.response.to_numpy(), None, True)
-    effects = RandomEffects(terms, (InverseChi(1.0),) * terms[0].width)
-    spec = MixedModel.of(design, squares, prior, "", effects)
+    anova = bm.anova(f"Reaction ~ Days + {random}", data).spec
+    spec = MixedModel.of(anova.design, anova.squares, anova.prior, "", anova.random)
     null = bm.evidence(bm.regression("Reaction ~ 1", data)).log
     assert_log_close(bm.evidence(build(spec), seed=1), null + with_days, 0.01, 1e-5)
     assert_log_close(bm.evidence(build(spec.submodel([])), seed=1), null + without, 0.01, 1e-5)
