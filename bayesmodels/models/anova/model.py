@@ -21,6 +21,7 @@ from bayesmodels.models.anova import checks, scales, wording
 from bayesmodels.models.anova.balance import Balance
 from bayesmodels.models.anova.design import EffectCoding
 from bayesmodels.models.anova.posterior import BalancedPosterior
+from bayesmodels.models.anova.scales import Names
 from bayesmodels.models.anova.submodels import BalancedSubmodels, UnbalancedSubmodels
 from bayesmodels.models.mixed.classical import Maximum
 from bayesmodels.models.mixed.effects import RandomEffects, sd_labels
@@ -103,7 +104,7 @@ class Anova(MixedModel):
         return tuple(scales.conflicts(self.scales, self._suited_scales, self._names))
 
     @property
-    def _names(self) -> scales.Names:
+    def _names(self) -> Names:
         return self.coding.by_kind(self.terms, self.random.labels)
 
     @cached_property
