@@ -36,8 +36,9 @@ MAX_WIDTH_RATIO = 1.5
 class Sweep:
     """``simulate(rng, effect, rows)`` returns a model and its true values, by label in a summary.
 
-    ``effect`` is in standard deviations of the noise. ``control`` is a like simulator under a
-    prior that is known to overrule the data, which the sweep must catch.
+    ``effect`` is in standard deviations of the noise. Where the intervals of ``classical`` are
+    known to be wrong, it also returns a table to use in their place. ``control`` is a like
+    simulator under a prior that is known to overrule the data, which the sweep must catch.
     """
 
     simulate: Callable
@@ -48,10 +49,10 @@ class Sweep:
 
 def _trial(simulate, rng, effect, rows):
     with warnings.catch_warnings(action="ignore", category=bm.DataWarning):
-        model, truth = simulate(rng, effect, rows)
+        model, truth, *reference = simulate(rng, effect, rows)
         truth = pd.Series(truth, dtype=float)
         posterior = bm.fit(model, seed=rng, progress=False).summary().loc[truth.index]
-        classical = bm.classical(model).table.loc[truth.index]
+        classical = (reference[0] if reference else bm.classical(model).table).loc[truth.index]
     return pd.DataFrame(
         {
             "covers": truth.between(posterior.lower, posterior.upper),
