@@ -104,7 +104,9 @@ class Engine:
         target = self.target
         for method in target.methods:
             if method != "metropolis":
-                yield target.sampler(method, chains, lambda: self.adaptation, rng)
+                sampler = target.sampler(method, chains, lambda: self.adaptation, rng)
+                sampler.target_accept = self.settings.target_accept or sampler.target_accept
+                yield sampler
                 continue
             # Chains correct for their proposal, so they can do with a poorer one than a mean can.
             if self.adaptation.efficiency >= target.min_efficiency / 2:

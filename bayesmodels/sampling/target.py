@@ -43,6 +43,8 @@ class Sampler(ABC):
 
     thinnings: Sequence[int]
     """The steps for each draw that is kept, in the first run and in each more careful one."""
+    target_accept: float | None = None
+    """The least acceptance rate to tune to, for a sampler that has a step size."""
 
     @abstractmethod
     def run(self, draws: int, thin: int) -> Chains:

@@ -30,6 +30,15 @@ _SYNONYMS = {
     "cumulative": "ordinal",
 }
 """What R, brms and Bambi call them."""
+_QUASI = {
+    "quasipoisson": "For overdispersed counts, use family='negative_binomial'.",
+    "quasibinomial": (
+        "For successes that vary more than binomial ones, give each row an intercept: add a column "
+        "with data.assign(row=range(len(data))), and fit 'y ~ x + (1 | row)' with "
+        "family='binomial'. For shares that have no trials, use family='beta'."
+    ),
+}
+"""R's families that have only a mean and a variance, and what to use for each."""
 
 
 def read_likelihood(family: str, link: str | None, **options: object) -> Likelihood:
@@ -37,6 +46,8 @@ def read_likelihood(family: str, link: str | None, **options: object) -> Likelih
     name = str(family).lower().replace("-", "_").replace(" ", "_")
     name = name.replace("negativebinomial", "negative_binomial")
     name = name.replace("negbinomial", "negative_binomial")
+    if advice := _QUASI.get(name.replace("_", "")):
+        raise InputError(f"The {family} family has no likelihood, and so no posterior. {advice}")
     kind = LIKELIHOODS[choice(_SYNONYMS.get(name, name), "family", list(LIKELIHOODS))]
     links = {allowed.name: allowed for allowed in kind.links}
     if link is not None and str(link).lower() not in links:

@@ -233,6 +233,8 @@ class WithoutPoints(Sampler):
 
     def __init__(self, sampler: Sampler) -> None:
         self._sampler, self.thinnings = sampler, sampler.thinnings
+        self.target_accept = sampler.target_accept
 
     def run(self, draws: int, thin: int) -> Chains:
+        self._sampler.target_accept = self.target_accept
         return replace(self._sampler.run(draws, thin), points=None)

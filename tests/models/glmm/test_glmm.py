@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayesmodels as bm
-from bayesmodels.models.glm.glmm import quadrature
+from bayesmodels.models.glm.glmm import quadrature, samplers
 from bayesmodels.models.glm.glmm.levels import Levels, RowByRow
+from bayesmodels.sampling.nuts import CompiledNuts
 from tests.oracles import Grid, assert_log_close
 
 CBPP = bm.datasets.load("cbpp")
@@ -248,3 +249,27 @@ def test_a_study_is_planned_without_a_response():
 def test_a_model_that_the_data_cannot_inform_is_refused(formula, options, cause):
     with pytest.raises(bm.InputError, match=cause):
         bm.fit(bm.glm(formula, ROWS, **{"family": "binomial"} | options), seed=1)
+
+
+@pytest.mark.parametrize(("given", "used"), [(None, 0.9), (0.99, 0.99)])
+def test_target_accept_reaches_nuts(monkeypatch, given, used):
+    def sample(self, seed, target_accept, **options):
+        raise InterruptedError(target_accept)
+
+    monkeypatch.setattr(CompiledNuts, "_sample", sample)
+    monkeypatch.setattr(samplers.Guided, "methods", ("nuts",))
+    model = bm.glm("events ~ w + b + (1 | g) + (1 | item)", ROWS, family="poisson")
+    for method in "auto", "nuts":
+        with pytest.raises(InterruptedError, match=f"^{used}$"):
+            bm.fit(model, method=method, target_accept=given)
+
+
+def test_the_advice_for_quasibinomial_data_can_be_followed():
+    data = pd.DataFrame({"x": np.arange(40) % 2, "y": np.arange(40) * 7 % 19})
+    with pytest.raises(bm.InputError, match="family='negative_binomial'"):
+        bm.glm("y ~ x", data, family="quasi-Poisson")
+    with pytest.raises(bm.InputError, match=r"y ~ x \+ \(1 \| row\)"):
+        bm.glm("y ~ x", data, family="quasibinomial", trials=20)
+    rows = data.assign(row=range(len(data)))
+    fit = bm.fit(bm.glm("y ~ x + (1 | row)", rows, family="binomial", trials=20), seed=1)
+    assert fit.summary().lower["sd[row]"] > 0.5
