@@ -50,9 +50,14 @@ class Analysis(ABC):
         """The failed checks that bear on its probabilities."""
         return self.posterior.problems
 
+    @property
+    def posterior_for_tests(self) -> Posterior:
+        """The posterior that goes with `prior_probability`."""
+        return self.posterior
+
     def probability(self, inequalities: Region, rng: np.random.Generator) -> Estimate:
         """Return a region's posterior probability, to the relative accuracy that a ratio needs."""
-        return self.posterior.probability(inequalities, rng)
+        return self.posterior_for_tests.probability(inequalities, rng)
 
     def prior_distribution(self, rows: np.ndarray) -> Posterior:
         """Return a prior that is right for these linear functions, if they have a proper one."""
@@ -89,6 +94,10 @@ class ExactAnalysis(Analysis):
     @property
     def posterior(self) -> ExactPosterior:
         return self.spec.posterior
+
+    @property
+    def posterior_for_tests(self) -> ExactPosterior:
+        return self.spec.posterior_for_tests
 
     @cached_property
     def evidence(self) -> Evidence:

@@ -205,7 +205,7 @@ def _posterior_probability(
     measure = partial(analysis.probability, rng=rng)
     if hypothesis.region is not None:
         return _sum_over_regions(measure, hypothesis)
-    found = probability_of(hypothesis, analysis.posterior, rng)
+    found = probability_of(hypothesis, analysis.posterior_for_tests, rng)
     is_rough = found.side or found.error > _MAX_COUNTED_ERROR
     if hypothesis.curved or isinstance(analysis, ExactAnalysis) or not is_rough:
         return found

@@ -431,6 +431,11 @@ class ExactSpec(ModelSpec):
     def posterior(self) -> ExactPosterior: ...
 
     @property
+    def posterior_for_tests(self) -> ExactPosterior:
+        """The posterior under the prior of the evidence, if estimates have another."""
+        return self.posterior
+
+    @property
     @abstractmethod
     def log_evidence(self) -> float: ...
 

@@ -211,6 +211,7 @@ MODELS = {
         table="table",
         sampling="sampling",
         prior="prior",
+        estimation_prior="estimation_prior",
         check_totals="check_totals",
     ),
     "loglinear": _entry(

@@ -49,6 +49,20 @@ def _table(size):
     return simulate
 
 
+def _agreement(sampling):
+    def simulate(rng, effect, rows):
+        """Of the ``rows`` counts in each of 10 rows, about ``effect`` lie off the diagonal."""
+        p = np.where(np.eye(10), 1 - effect / rows, effect / rows / 9)
+        if sampling == "joint":
+            p /= 10
+            counts = rng.multinomial(10 * rows, p.ravel()).reshape(p.shape)
+        else:
+            counts = rng.multinomial(rows, p)
+        return bm.contingency(counts, sampling=sampling), {"p[0, 0]": p[0, 0], "p[9, 9]": p[9, 9]}
+
+    return simulate
+
+
 SWEEPS = {
     "normal mean": Sweep(one_mean, rows=(8, 200)),
     "normal mean, known sigma": Sweep(known_sigma, rows=(2, 200)),
@@ -56,6 +70,8 @@ SWEEPS = {
     "difference of means, unequal variances": Sweep(unequal_variances, rows=(16, 200)),
     "difference of means, paired": Sweep(pairs, rows=(8, 200)),
     "proportion": Sweep(rare_event, rows=(10, 200)),
+    "two-way table, 10 × 10 and diagonal": Sweep(_agreement("joint"), (100, 1000), (1, 5, 30)),
+    "two-way table, the same with fixed rows": Sweep(_agreement("rows"), (100, 1000), (5, 30)),
     "two-way table, 2 × 2": Sweep(_table(2), rows=(10, 200)),
     "two-way table, 4 × 4": Sweep(_table(4), rows=(30, 200)),
 }

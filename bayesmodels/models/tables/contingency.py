@@ -5,6 +5,9 @@ evidence is a multinomial coefficient times B(alpha + counts) / B(alpha), with B
 beta function. Conditioning that prior on independence leaves each free margin a Dirichlet, whose
 concentrations are 1 + Σ (alpha − 1) over its cells, and so an evidence of the same form.
 
+That needs an alpha of about 1 or more, which adds a count to every cell and can outweigh the data
+of a wide table. So estimates have a concentration of their own, which by default yields to them.
+
 Gunel and Dickey (1974), "Bayes factors for independence in contingency tables", Biometrika 61.
 """
 
@@ -37,7 +40,7 @@ from bayesmodels.models.tables.dirichlet import (
     Over,
     concentrations,
     log_dirichlet_mean,
-    warn_if_prior_pulls,
+    yielding_prior,
 )
 from bayesmodels.models.tables.loglinear import empty_levels
 from bayesmodels.numerics.arrays import Draws
@@ -51,7 +54,7 @@ from bayesmodels.spec.frequentist import Estimates, Test
 from bayesmodels.spec.posterior import SUMMARY_COLUMNS, summary_row
 from bayesmodels.spec.provenance import Improper, Observations
 from bayesmodels.spec.responses import Groups, Response
-from bayesmodels.spec.story import Name, Story, counted, dirichlet_scale, prior_words
+from bayesmodels.spec.story import Name, Story, counted, dirichlet_scale, numbers_words, prior_words
 from bayesmodels.spec.studies import LogBayesFactor, Simulated, Study, score_distinct
 
 if TYPE_CHECKING:
@@ -64,8 +67,7 @@ PLANS = {
     "columns": "the column totals fixed",
     "both": "both margins fixed",
 }
-
-
+_OVER = {"rows": 1, "columns": 0}
 _SYNONYMS = {"fixed-rows": "rows", "fixed_rows": "rows", "hypergeometric": "both"}
 # With both margins fixed, the evidence sums over every table that has them, all held in memory.
 _MAX_TOTAL = 10**7
@@ -94,11 +96,14 @@ class Contingency(ExactSpec):
     """A two-way table under one sampling plan.
 
     Under the Poisson plan the expected total is Gamma(Σ alpha, Σ alpha / n), independently of p.
+    Evidence and Bayes factors rest on ``alpha``; the PyMC model and all estimates on
+    ``estimation_alpha``.
     """
 
     table: pd.DataFrame
     plan: str
     alpha: np.ndarray
+    estimation_alpha: np.ndarray
     label: str
     note: str
 
@@ -108,16 +113,20 @@ class Contingency(ExactSpec):
 
     @property
     def over(self) -> Over:
-        return {"rows": 1, "columns": 0}.get(self.plan)
+        return _OVER.get(self.plan)
 
     @cached_property
     def totals(self) -> np.ndarray:
         """For each cell, the total of the counts that its probability is a share of."""
         return np.broadcast_to(self.counts.sum(self.over, keepdims=True), self.counts.shape)
 
+    def rate(self, alpha: np.ndarray) -> float:
+        """Return the rate of the gamma prior on the expected total that goes with ``alpha``."""
+        return float(alpha.sum() / self.counts.sum())
+
     @property
-    def rate(self) -> float:
-        return float(self.alpha.sum() / self.counts.sum())
+    def _has_two_priors(self) -> bool:
+        return not np.array_equal(self.alpha, self.estimation_alpha)
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -142,12 +151,18 @@ class Contingency(ExactSpec):
         return frozenset()
 
     def describe(self) -> dict[str, str]:
-        total = f"; Gamma({self.alpha.sum():g}, rate {self.rate:.4g}) on the expected total"
+        prior = self.label
+        if self.plan == "poisson":
+            rate = self.rate(self.alpha)
+            prior += f"; Gamma({self.alpha.sum():g}, rate {rate:.4g}) on the expected total"
+        if self._has_two_priors:
+            lighter = numbers_words(np.unique(self.estimation_alpha))
+            prior += f" for Bayes factors; the concentration {lighter} for estimates"
         rows, columns = self.counts.shape
         return {
             "Model": f"two-way table, sampled with {PLANS[self.plan]}",
             "Data": f"{self.counts.sum():,.0f} counts in {rows} rows and {columns} columns",
-            "Prior": self.label + (total if self.plan == "poisson" else ""),
+            "Prior": prior,
         } | ({"Note": self.note} if self.note else {})
 
     def story(self) -> Story:
@@ -159,6 +174,9 @@ class Contingency(ExactSpec):
         cells = itertools.product(*self.table.axes)
         within = {"rows": " within each row", "columns": " within each column"}.get(self.plan, "")
         prior = f"The cell probabilities{within} had {prior_words(Dirichlet(self.alpha))}."
+        if self._has_two_priors:
+            own = prior_words(Dirichlet(self.estimation_alpha))
+            prior = f"{prior[:-1]} for Bayes factors, and {own} for estimates."
         if self.effect_sizes:
             prior += " Cramér's V was estimated from Pearson's χ², under a uniform prior."
         return Story(
@@ -198,17 +216,18 @@ class Contingency(ExactSpec):
 
     def declare(self, model: pm.Model) -> None:
         dims = ("column", "row") if self.over == 0 else ("row", "column")
+        alpha = self.estimation_alpha
         counts = data(model, "counts_data", self.observed["counts"].astype(float))
         if self.over == 1:
-            p = vectors = pm.Dirichlet("p", setting(self.alpha), dims=dims)
+            p = vectors = pm.Dirichlet("p", setting(alpha), dims=dims)
         else:
             vectors = pm.Dirichlet(
-                "p_vector", setting(self.alpha.T if self.over == 0 else self.alpha.ravel())
+                "p_vector", setting(alpha.T if self.over == 0 else alpha.ravel())
             )
-            matrix = vectors.T if self.over == 0 else vectors.reshape(self.alpha.shape)
+            matrix = vectors.T if self.over == 0 else vectors.reshape(alpha.shape)
             p = pm.Deterministic("p", matrix, dims=("row", "column"))
         if self.plan == "poisson":
-            total = pm.Gamma("total", setting(self.alpha.sum()), setting(self.rate))
+            total = pm.Gamma("total", setting(alpha.sum()), setting(self.rate(alpha)))
             pm.Poisson("counts", total * p, observed=counts, dims=dims)
         else:
             trials = data(model, "totals", np.array(self.observed["counts"].sum(axis=-1)))
@@ -218,7 +237,11 @@ class Contingency(ExactSpec):
 
     @cached_property
     def posterior(self) -> "TablePosterior":
-        return TablePosterior(self.parameters, self.alpha + self.counts, self.over, self)
+        return TablePosterior(self.parameters, self.estimation_alpha + self.counts, self.over, self)
+
+    @cached_property
+    def posterior_for_tests(self) -> DirichletPosterior:
+        return DirichletPosterior(self.parameters, self.alpha + self.counts, self.over)
 
     def _log_ways(self, over: Over) -> float:
         """Return the log of the multinomial coefficients."""
@@ -231,9 +254,9 @@ class Contingency(ExactSpec):
         """Return the log probability of the total, which only the Poisson plan leaves to chance."""
         if self.plan != "poisson":
             return 0.0
-        n = self.counts.sum()
+        n, rate = self.counts.sum(), self.rate(self.alpha)
         ways = -np.log(n) - special.betaln(n, shape)
-        return float(ways - shape * np.log1p(1 / self.rate) - n * np.log1p(self.rate))
+        return float(ways - shape * np.log1p(1 / rate) - n * np.log1p(rate))
 
     @cached_property
     def log_evidence(self) -> float:
@@ -293,7 +316,9 @@ class Contingency(ExactSpec):
         columns, or only the rows are two, the roles are swapped.
         """
         is_turned = self.over == 0 or (self.over is None and self.counts.shape[1] > 2)
-        table, alpha = (self.table.T, self.alpha.T) if is_turned else (self.table, self.alpha)
+        table, alpha = self.table, self.posterior.alpha
+        if is_turned:
+            table, alpha = table.T, alpha.T
         if table.shape[1] != 2:
             return []
         axis, other_axis = ("column", "row") if is_turned else ("row", "column")
@@ -306,7 +331,7 @@ class Contingency(ExactSpec):
             positions=range(1, table.size, 2),
             is_probability=True,
             is_reported=True,
-            posterior=DirichletPosterior(shares, alpha + table.to_numpy(), 1),
+            posterior=DirichletPosterior(shares, alpha, 1),
             tests=partial(self._pair_tests, int(is_turned)),
         )
         return [groups]
@@ -395,7 +420,8 @@ class TablePosterior(DirichletPosterior):
         if self.over != 1:
             draws["p_vector"] = draws["p"].mT if self.over == 0 else draws["p"].reshape(size, -1)
         if self.spec.plan == "poisson":
-            draws["total"] = rng.gamma(self.alpha.sum(), 1 / (1 + self.spec.rate), size)
+            rate = 1 + self.spec.rate(self.spec.estimation_alpha)
+            draws["total"] = rng.gamma(self.alpha.sum(), 1 / rate, size)
         return draws
 
     def predict(self, new_data: Any, quantiles: np.ndarray, with_noise: bool) -> pd.DataFrame:
@@ -445,6 +471,7 @@ def contingency(
     *,
     sampling: str = "joint",
     prior: Dirichlet | None = None,
+    estimation_prior: Dirichlet | None = None,
     check_totals: bool = True,
 ) -> pm.Model:
     """Model a two-way table of counts, to test the hypothesis ``"independence"``.
@@ -457,7 +484,11 @@ def contingency(
         What the study fixed: the total, nothing, the row totals, the column totals, or, in a
         2 × 2 table, both margins.
     prior : Dirichlet, optional
-        ``Dirichlet(1)`` by default.
+        For the evidence and Bayes factors. ``Dirichlet(1)`` by default, as in R's BayesFactor.
+    estimation_prior : Dirichlet, optional
+        For estimates, probabilities and predictions. It is ``prior``, if that is given. Otherwise
+        it is ``Dirichlet(1)`` too, unless a count in every cell would take over half a standard
+        deviation from a share. The data then choose a lower concentration.
     check_totals : bool
         Whether to refuse a row or column that is the sum of all the others. Turn it off for a
         table that adds up by chance.
@@ -492,8 +523,6 @@ def contingency(
     """
     plan = choice(_SYNONYMS.get(str(sampling), sampling), "sampling", list(PLANS))
     counts = two_way_counts(table, check_totals)
-    is_default = prior is None
-    prior = Dirichlet(1) if prior is None else prior
     cells = counts.to_numpy()
     total = cells.sum()
     if not total:
@@ -508,7 +537,9 @@ def contingency(
         names = [counts.index.name or "the rows", counts.columns.name or "the columns"]
         note = empty_levels(counts.stack().rename_axis(names))
         warn(note)
-    spec = Contingency(counts, plan, concentrations(prior, counts.shape), repr(prior), note)
-    if is_default:
-        warn_if_prior_pulls(spec.counts, spec.alpha, spec.over)
-    return build(spec, prior=prior)
+    if estimation_prior is None:
+        estimation_prior = yielding_prior(cells, _OVER.get(plan)) if prior is None else prior
+    prior = Dirichlet(1) if prior is None else prior
+    alpha, own = (concentrations(each, counts.shape) for each in (prior, estimation_prior))
+    spec = Contingency(counts, plan, alpha, own, repr(prior), note)
+    return build(spec, prior=prior, estimation_prior=estimation_prior)

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import special
 
-from bayesmodels.errors import InputError, warn
+from bayesmodels.errors import InputError
 from bayesmodels.hypotheses.orderings import Factor, ordering_probability
 from bayesmodels.hypotheses.parameters import Parameters
 from bayesmodels.hypotheses.regions import Region
@@ -21,11 +21,18 @@ from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.marginals import Atoms, BetaMarginal, Density, Marginal
 from bayesmodels.numerics.quadrature import Axis
 from bayesmodels.priors import Dirichlet
-from bayesmodels.spec.checks import count_pull
 from bayesmodels.spec.posterior import ExactPosterior, share_of_points
 
 type Over = int | None
 """The axis along which probabilities sum to 1, or None if the whole matrix does."""
+
+# A shift of so many sds leaves a 95% interval covering 92% of the time.
+_MAX_DILUTION = 0.5
+# The concentration with the highest evidence suits each small cell, but in simulations it makes
+# their sum too large. This share of it keeps the first and mostly mends the second.
+_EVIDENCE_SHARE = 0.5
+# Neighbours on the grid of concentrations differ by a third in a table of 100 cells.
+_GRID_SIZE = 17
 
 
 def concentrations(prior: object, shape: tuple[int, ...]) -> np.ndarray:
@@ -38,24 +45,50 @@ def concentrations(prior: object, shape: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(given, shape).copy()
 
 
-def warn_if_prior_pulls(counts: np.ndarray, alpha: np.ndarray, over: Over) -> None:
-    """Warn if a prior moves a share far from the data, as a count for each of many cells can."""
-    totals = np.broadcast_to(counts.sum(over, keepdims=True), counts.shape)
-    pull = count_pull(counts, totals, (counts + alpha) / (counts + alpha).sum(over, keepdims=True))
-    if not pull.passed:
-        cells = counts.size if over is None else counts.shape[over]
-        warn(
-            f"The default prior adds a count to every cell, which here moves a share by "
-            f"{pull.value:.1f} standard errors. It is the usual prior for testing independence, "
-            f"but to estimate the shares, pass prior=bm.Dirichlet(1 / {cells})."
-        )
+def yielding_prior(counts: Array, over: Over) -> Dirichlet:
+    """Return Dirichlet(1), but for a lower concentration in each vector whose data it would dilute.
+
+    That concentration follows the one with the highest evidence (Good, 1965, The Estimation of
+    Probabilities), which is low where a few cells hold most of the counts. A vector of k cells gets
+    at least 1/(k − 1), which is worth about one count in all.
+    """
+    is_diluted = _dilution(counts, over) > _MAX_DILUTION
+    if not is_diluted.any():
+        return Dirichlet(1)
+    cells = counts.size // is_diluted.size
+    grid = np.array([float(f"{a:.2g}") for a in np.geomspace(1, 1 / (cells - 1), _GRID_SIZE)])
+    logs = [_log_means(np.full(counts.shape, a / _EVIDENCE_SHARE), counts, over) for a in grid]
+    found = np.where(is_diluted, grid[np.argmax(logs, axis=0)], 1.0)
+    return Dirichlet(np.broadcast_to(found, counts.shape) if np.ptp(found) else found.max())
+
+
+def _dilution(counts: Array, over: Over) -> Array:
+    """Return, for each vector, the most posterior sds that Dirichlet(1) takes from a share.
+
+    The shares are each cell's, and that of all the cells that are fuller than under independence.
+    """
+    n = counts.sum(over, keepdims=True)
+    weight = n + counts.size / n.size
+
+    def loss(part: Array, added: Array | float) -> Array:
+        mean = (part + added) / weight
+        return (part / np.maximum(n, 1) - mean) / np.sqrt(mean * (1 - mean) / weight + 1e-300)
+
+    is_full = counts * counts.sum() > np.outer(counts.sum(axis=1), counts.sum(axis=0))
+    of_cells = loss(counts, 1.0).max(axis=over, keepdims=True)
+    held, added = (each.sum(over, keepdims=True) for each in (counts * is_full, is_full))
+    return np.maximum(of_cells, loss(held, added))
+
+
+def _log_means(prior: Array, counts: Array, over: Over) -> Array:
+    total = partial(np.sum, axis=over, keepdims=True)
+    cells = special.gammaln(prior + counts) - special.gammaln(prior)
+    return total(cells) - special.gammaln(total(prior + counts)) + special.gammaln(total(prior))
 
 
 def log_dirichlet_mean(prior: np.ndarray, counts: np.ndarray, over: Over = None) -> float:
     """Return log E[Π p^counts] under the prior, which is log B(prior + counts) − log B(prior)."""
-    cells = special.gammaln(prior + counts) - special.gammaln(prior)
-    totals = special.gammaln((prior + counts).sum(over)) - special.gammaln(prior.sum(over))
-    return float(cells.sum() - totals.sum())
+    return float(_log_means(prior, counts, over).sum())
 
 
 @dataclass(frozen=True, eq=False)

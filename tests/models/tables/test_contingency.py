@@ -123,3 +123,37 @@ def test_plans_are_not_compared():
 def test_the_warning_of_an_empty_level_says_whose_it_is():
     with pytest.warns(bm.DataWarning, match="1 of the columns have no counts"):
         bm.contingency([[3, 0, 5], [4, 0, 2]])
+
+
+@pytest.mark.parametrize("plan", ["joint", "poisson", "rows", "columns"])
+def test_estimates_of_a_wide_table_yield_and_its_bayes_factors_stay(plan, tmp_path):
+    table = np.random.default_rng(1).multinomial(100, np.where(np.eye(10), 0.95, 0.05 / 9))
+    table = table.T if plan == "columns" else table
+    fit = bm.fit(bm.contingency(table, sampling=plan))
+    usual = bm.fit(bm.contingency(table, sampling=plan, prior=bm.Dirichlet(1)))
+    n = 100 if plan in ("rows", "columns") else 1000
+    shares = np.diag(table) / n
+    ours, diluted = (each.summary().iloc[::11] for each in (fit, usual))
+    assert (abs(ours["mean"] - shares) < 0.7 * ours.sd).all()
+    assert (abs(diluted["mean"] - shares) > 0.7 * diluted.sd).all()
+    for claim in "independence", "p[0, 0] > p[1, 1]", "p[0, 1] * p[1, 0] > 0.00001":
+        assert fit.bayes_factor(claim).log == approx(usual.bayes_factor(claim).log, abs=0.1)
+    assert fit.evidence().log == usual.evidence().log
+    assert "for estimates" in repr(fit)
+    fit.save(tmp_path / "table.nc")
+    pd.testing.assert_frame_equal(bm.load(tmp_path / "table.nc").summary(), fit.summary())
+
+
+def test_the_declared_model_has_the_prior_of_the_estimates():
+    both = bm.contingency(WIDE, sampling="poisson", estimation_prior=bm.Dirichlet(2))
+    one = bm.contingency(WIDE, sampling="poisson", prior=bm.Dirichlet(2))
+    point = {"p_vector": np.arange(1, 7) / 21, "total": 30.0}
+    assert model_log_density(both)(**point) == approx(model_log_density(one)(**point))
+    assert bm.fit(both, seed=1).idata.posterior.equals(bm.fit(one, seed=1).idata.posterior)
+
+
+def test_rare_events_in_many_groups_keep_the_uniform_prior():
+    events = np.random.default_rng(1).poisson(1, 50)
+    table = np.column_stack([1000 - events, events])
+    means = bm.fit(bm.contingency(table)).summary()["mean"]
+    assert means.to_numpy() == approx((table.ravel() + 1) / 50_100)
