@@ -22,7 +22,7 @@ from bayesmodels.hypotheses.parameters import Parameters
 from bayesmodels.inputs.options import Seed, listing, no_options, number, seed_value, whole_number
 from bayesmodels.models.markov import paths
 from bayesmodels.models.markov.emissions import Numeric
-from bayesmodels.models.markov.kernels import CATEGORICAL, NORMAL, em_step, smooth
+from bayesmodels.models.markov.kernels import CATEGORICAL, NORMAL, em_step, with_gradient
 from bayesmodels.models.markov.problem import Problem
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.spec.frequentist import Estimates, estimate_table
@@ -255,9 +255,7 @@ def differ_in_spread(problem: Problem) -> bool:
         return False
     # The order is part of the model, so it must not depend on the seed of a fit.
     theta = short_runs(problem, _ORDER_STARTS, np.random.default_rng(0))[0].theta
-    arguments = problem.arguments()
-    smooth(*arguments, theta)
-    counts = np.maximum(arguments[-1][1] @ problem.data.present, 1)
+    counts = np.maximum(next(problem.smooth([theta])) @ problem.data.present, 1)
     mu, sigma = theta[:, -2:].T
 
     # Swapping two states does harm as far as both are used and they differ (by Hellinger's H²).
@@ -375,10 +373,10 @@ def _table(
     problem: Problem, parameters: Parameters, theta: Array, quantiles: Array
 ) -> pd.DataFrame:
     """Take the information from differences of the gradient, holding fixed what is on an edge."""
-    arguments = problem.arguments()
-    moves = _small_moves(problem, theta, *smooth(*arguments, theta)[1:])
+    evaluate = partial(with_gradient, *problem.arguments())
+    moves = _small_moves(problem, theta, *evaluate(theta)[1:])
     flat = moves.reshape(len(moves), theta.size)
-    changes = [smooth(*arguments, theta - m)[1] - smooth(*arguments, theta + m)[1] for m in moves]
+    changes = [evaluate(theta - move)[1] - evaluate(theta + move)[1] for move in moves]
     information = np.reshape(changes, flat.shape) @ flat.T / 2
     values, vectors = np.linalg.eigh((information + information.T) / 2)
     se = np.full(theta.size, np.nan)

@@ -32,7 +32,8 @@ class Emission(ABC):
     """What the states emit. They share one prior, so that their labels mean nothing."""
 
     prior: Array
-    """As `kernels.draw_emission` reads it."""
+    """For normal states: the mean and sd of μ, the shape and rate of 1/σ², and the low and high of
+    a log-uniform σ. Otherwise a gamma's shape and rate, or the categories' concentrations."""
     key: Array
     """The states are numbered by the product of their parameters with this, from the least up."""
     order: str

@@ -88,7 +88,7 @@ class HiddenMarkovPosterior(Target):
             emission = _probits(emission)
         return np.hstack([part.reshape(len(thetas), -1) for part in (_probits(chain), emission)])
 
-    def _with_prior(self, points: Array) -> tuple[Array, Array]:
+    def with_prior(self, points: Array) -> tuple[Array, Array]:
         """Return θ at some points, and the log prior density of the points."""
         problem = self.problem
         k, count = problem.states, len(points)
@@ -107,7 +107,7 @@ class HiddenMarkovPosterior(Target):
     def evaluate(self, points: Array) -> tuple[Array, Array]:
         """Return θ at some points, and the log of prior × likelihood, or −∞ out of order."""
         problem = self.problem
-        thetas, logs = self._with_prior(points)
+        thetas, logs = self.with_prior(points)
         inside = (np.diff(problem.ranks(thetas)) >= 0).all(axis=1) & (logs > -np.inf)
         logs[inside] += problem.filter(thetas[inside])[0]
         return thetas, np.where(inside & ~np.isnan(logs), logs, -np.inf)
@@ -116,7 +116,7 @@ class HiddenMarkovPosterior(Target):
         return self.evaluate(points)[1]
 
     def constrain(self, points: Array, rng: np.random.Generator) -> Draws:
-        return self.problem.split(self._with_prior(points)[0])
+        return self.problem.split(self.with_prior(points)[0])
 
     def unconstrain(self, draws: Draws) -> Array:
         return self.points(self.problem.join(draws))
@@ -155,12 +155,12 @@ class GibbsSampler(Sampler):
         self._sweeps(_WARM_UP_DRAWS)
         count = max(chains, _PILOT_CHAINS if problem.cost < 10**6 else 4)
         self._regroup(count)
-        draws = self._sweeps(_PILOT_DRAWS)
+        draws = self._sweeps(_PILOT_DRAWS)[0]
         if (time := self._correlation_time(draws)) > _MAX_AUTOCORRELATION_TIME:
             for thin in 3, 6, 6:
                 self.thin = self._affordable(thin, 4 * count * _PILOT_DRAWS)
                 self._regroup(count)
-                draws = self._sweeps(2 * _PILOT_DRAWS)
+                draws = self._sweeps(2 * _PILOT_DRAWS)[0]
                 self.mixture = fit_to_draws(np.concatenate(self._points(draws)), rng)
             time = self._correlation_time(draws)
         self.thetas = self.thetas[rng.permutation(count)[:chains]]
@@ -174,8 +174,10 @@ class GibbsSampler(Sampler):
 
     def _regroup(self, count: int) -> None:
         """Drop the chains in modes of negligible mass, and repeat the rest up to ``count``."""
-        points = self._points(self._sweeps(_WARM_UP_DRAWS))
-        logp = self.posterior.logp(np.concatenate(points)).reshape(len(points), -1)
+        draws, log_likelihoods = self._sweeps(_WARM_UP_DRAWS)
+        points = self._points(draws)
+        log_priors = self.posterior.with_prior(np.concatenate(points))[1]
+        logp = log_likelihoods + log_priors.reshape(len(points), -1)
         # Density times volume is a rough measure of the mass, so the margin is generous.
         masses = logp.mean(axis=1) + np.log(points.std(axis=1)).sum(axis=1)
         near = np.sum(masses >= masses.max() - 12 - 2 * self.problem.states)
@@ -191,7 +193,7 @@ class GibbsSampler(Sampler):
 
     def run(self, draws: int, thin: int) -> Chains:
         self.thin = thin
-        thetas = self._sweeps(draws)
+        thetas = self._sweeps(draws)[0]
         values = self.problem.split(np.concatenate(thetas))
         return Chains("gibbs", values, len(thetas), points=self._points(thetas))
 
@@ -200,12 +202,12 @@ class GibbsSampler(Sampler):
         if len(points := np.concatenate(failed.points)) >= 100:
             self.mixture = fit_to_draws(points, self.rng)
 
-    def _sweeps(self, draws: int) -> Array:
-        """Return more draws, with their states in order, in the shape (chains, draws, *θ)."""
+    def _sweeps(self, draws: int) -> tuple[Array, Array]:
+        """Return more draws, with their states in order, and their log likelihoods, by chain."""
         problem, chains = self.problem, len(self.thetas)
         priors = problem.concentration, problem.emission.prior
         arguments = problem.arguments()
-        kept = np.empty((chains, draws, *self.thetas.shape[1:]))
+        kept, logs = [], []
         batches = problem.batches(
             draws, 2 * chains * self.thin, _DRAWS_BETWEEN_JUMPS if self.mixture else draws
         )
@@ -213,10 +215,10 @@ class GibbsSampler(Sampler):
             length = batch.stop - batch.start
             if self.mixture:
                 self._jump(self.mixture, length * self.thin)
-            kept[:, batch] = gibbs_sweeps(
-                *arguments, self.thetas, priors, self.rng, length, self.thin
-            )
-        return problem.ordered(kept)
+            kept.append(np.empty((chains, length, *self.thetas.shape[1:])))
+            logs.append(np.empty((chains, length)))
+            gibbs_sweeps(*arguments, self.thetas, priors, self.rng, self.thin, kept[-1], logs[-1])
+        return problem.ordered(np.concatenate(kept, axis=1)), np.hstack(logs)
 
     def _jump(self, mixture: Mixture, tries: int) -> None:
         chains = len(self.thetas)

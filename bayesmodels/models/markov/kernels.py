@@ -258,24 +258,35 @@ def _fill_gradient(kind: int, sums: Array, emission: Array, out: Array) -> None:
 
 @kernel
 def _normalize(weights: Array, out: Array) -> None:
-    """Write weights as probabilities. If there are none, keep the probabilities as they were."""
+    """Write each row of weights as probabilities. A row without weight keeps those it had."""
     keep_small()
-    total = 0.0
-    for weight in weights:
-        total += weight
-    if total > 0:
-        for j in range(len(weights)):
-            out[j] = max(weights[j] / total, MIN_PROBABILITY)
+    for i in range(len(out)):
+        total = 0.0
+        for j in range(out.shape[1]):
+            total += weights[i, j]
+        if total > 0:
+            for j in range(out.shape[1]):
+                out[i, j] = max(weights[i, j] / total, MIN_PROBABILITY)
+
+
+@kernel
+def _set_probabilities(kind: int, moves: Array, sums: Array, theta: Array) -> None:
+    """Make θ's probability vectors proportional to the weights of the moves and the categories."""
+    keep_small()
+    k, width = len(theta), sums.shape[1]
+    # All these are slices, so that one compiled version serves them.
+    _normalize(moves[:, :k], theta[:, :k])
+    _normalize(moves.T[k:], theta.T[k : k + 1])
+    if kind == CATEGORICAL:
+        _normalize(sums[:, :width], theta[:, k + 1 :])
 
 
 @kernel
 def _maximize_emission(kind: int, sums: Array, min_sigma: float, emission: Array) -> None:
-    """Replace the parameters by those that fit the weighted observations best."""
+    """Replace normal or Poisson parameters by those that fit the weighted observations best."""
     keep_small()
     for i in range(len(emission)):
-        if kind == CATEGORICAL:
-            _normalize(sums[i], emission[i])
-        elif sums[i, 0] > 0:
+        if sums[i, 0] > 0:
             shift = sums[i, 1] / sums[i, 0]
             emission[i, 0] += shift
             if kind == NORMAL:
@@ -285,17 +296,7 @@ def _maximize_emission(kind: int, sums: Array, min_sigma: float, emission: Array
 
 
 @kernel
-def _draw_dirichlet(counts: Array, prior: Array, rng: np.random.Generator, out: Array) -> None:
-    """Write a draw of Dirichlet(prior + counts)."""
-    keep_small()
-    gammas = np.empty(len(counts))
-    for j in range(len(counts)):
-        gammas[j] = rng.standard_gamma(prior[j] + counts[j])
-    _normalize(gammas, out)
-
-
-@kernel
-def draw_sigma(
+def _draw_sigma(
     shape: float, rate: float, low: float, high: float, sigma: float, rng: np.random.Generator
 ) -> float:
     """Update σ, whose density is that of 1/σ² ~ Gamma(shape, rate) over 1 + (σ/high)³, from low up.
@@ -324,20 +325,12 @@ def draw_sigma(
 
 
 @kernel
-def draw_emission(
+def _draw_emission(
     kind: int, sums: Array, prior: Array, rng: np.random.Generator, emission: Array
 ) -> None:
-    """Replace the parameters by a draw from their conditional posterior.
-
-    For normal states ``prior`` holds the mean and sd of μ, the shape and rate of 1/σ², and the
-    low and high of `draw_sigma`. Otherwise it holds the shape and rate of a Poisson rate, or the
-    concentrations of the categories.
-    """
+    """Replace normal or Poisson parameters by a draw from their conditional posterior."""
     keep_small()
     for i in range(len(emission)):
-        if kind == CATEGORICAL:
-            _draw_dirichlet(sums[i], prior, rng, emission[i])
-            continue
         count, gaps, mean = sums[i, 0], sums[i, 1], emission[i, 0]
         if kind == POISSON:
             events = np.rint(gaps + count * mean)
@@ -350,7 +343,7 @@ def draw_emission(
         squares = max(sums[i, 2] - 2 * shift * gaps + count * shift**2, 0.0)
         emission[i, 0] = mean + shift
         shape, rate = prior[2] + count / 2, prior[3] + squares / 2
-        emission[i, 1] = draw_sigma(shape, rate, prior[4], prior[5], emission[i, 1], rng)
+        emission[i, 1] = _draw_sigma(shape, rate, prior[4], prior[5], emission[i, 1], rng)
 
 
 # Whole steps, on θ.
@@ -385,19 +378,25 @@ def filter_each(
 
 
 @kernel
-def smooth(
+def _smooth(
     kind: int, y: Array, bounds: Array, work: Array, theta: Array
 ) -> tuple[float, Array, Array]:
-    """Leave P(state | data) in ``work[1]``.
+    """Return the log likelihood, the gradient of `backward`, and the emissions' expected sums."""
+    keep_small()
+    log, transition = _filter(kind, y, bounds, work, theta)
+    moves = backward(work[0], transition, bounds, work[1])
+    return log, moves, _sufficient_statistics(kind, y, theta[:, len(theta) + 1 :], work[1])
 
-    Returns the log likelihood, its gradient in θ, and the expected sums of the emissions.
-    """
+
+@kernel
+def with_gradient(
+    kind: int, y: Array, bounds: Array, work: Array, theta: Array
+) -> tuple[float, Array, Array]:
+    """Return the log likelihood, its gradient in θ, and the expected sums of the emissions."""
     keep_small()
     k = len(theta)
     gradient = np.empty(theta.shape)
-    log, transition = _filter(kind, y, bounds, work, theta)
-    moves = backward(work[0], transition, bounds, work[1])
-    sums = _sufficient_statistics(kind, y, theta[:, k + 1 :], work[1])
+    log, moves, sums = _smooth(kind, y, bounds, work, theta)
     _fill_gradient(kind, sums, theta[:, k + 1 :], gradient[:, k + 1 :])
     for i in range(k):
         for j in range(k + 1):
@@ -409,18 +408,29 @@ def smooth(
 def em_step(
     kind: int, y: Array, bounds: Array, work: Array, theta: Array, min_sigma: float
 ) -> tuple[float, Array]:
-    """Return the log likelihood at θ, and the θ that maximizes the expected complete one."""
+    """Return the log likelihood at θ, and the θ that maximizes the expected complete one.
+
+    It leaves P(state | data, θ) in ``work[1]``.
+    """
     keep_small()
     k = len(theta)
     better = theta.copy()
-    log, counts, sums = smooth(kind, y, bounds, work, theta)
+    log, counts, sums = _smooth(kind, y, bounds, work, theta)
     for i in range(k):
         for j in range(k + 1):
             counts[i, j] *= max(theta[i, j], MIN_PROBABILITY)
-        _normalize(counts[i, :k], better[i, :k])
-    _normalize(counts[:, k], better[:, k])
-    _maximize_emission(kind, sums, min_sigma, better[:, k + 1 :])
+    _set_probabilities(kind, counts, sums, better)
+    if kind != CATEGORICAL:
+        _maximize_emission(kind, sums, min_sigma, better[:, k + 1 :])
     return log, better
+
+
+@kernel
+def _draw_gammas(counts: Array, prior: Array, rng: np.random.Generator) -> None:
+    """Replace counts by weights whose shares are a draw of Dirichlet(prior + counts)."""
+    keep_small()
+    for j in range(len(counts)):
+        counts[j] = rng.standard_gamma(prior[j] + counts[j])
 
 
 @kernel
@@ -432,33 +442,33 @@ def gibbs_sweeps(
     thetas: Array,
     priors: tuple[Array, Array],
     rng: np.random.Generator,
-    draws: int,
     thin: int,
-) -> Array:
-    """Advance each θ in place by drawing a path and then θ in turn; return every thin-th draw.
+    kept: Array,
+    logs: Array,
+) -> None:
+    """Advance each chain's θ in place, by drawing a path and then θ in turn.
 
-    ``priors`` are the concentrations of θ's first K + 1 columns, and the prior of `draw_emission`.
+    Every thin-th θ goes into ``kept``, and its log likelihood into ``logs``, by chain and draw.
+    ``priors`` are the concentrations of θ's first K + 1 columns, and `Emission.prior`.
     """
     keep_small()
     chains, k, width = thetas.shape
     concentration, prior = priors
-    kept = np.empty((chains, draws, k, width))
     for chain in range(chains):
         theta = thetas[chain]
-        for sweep in range(draws * thin):
-            transition = _filter(kind, y, bounds, work, theta)[1]
-            counts = sample_path(transition, bounds, work[1], rng)
-            draw_emission(
-                kind,
-                _sufficient_statistics(kind, y, theta[:, k + 1 :], work[1]),
-                prior,
-                rng,
-                theta[:, k + 1 :],
-            )
-            _draw_dirichlet(counts[:, k], concentration[:, k], rng, theta[:, k])
-            for i in range(k):
-                _draw_dirichlet(counts[i, :k], concentration[i, :k], rng, theta[i, :k])
+        emission = theta[:, k + 1 :]
+        for sweep in range(logs.shape[1] * thin):
+            draw = sweep // thin
+            logs[chain, draw], transition = _filter(kind, y, bounds, work, theta)
             for i in range(k):
                 for j in range(width):
-                    kept[chain, sweep // thin, i, j] = theta[i, j]
-    return kept
+                    kept[chain, draw, i, j] = theta[i, j]
+            counts = sample_path(transition, bounds, work[1], rng)
+            sums = _sufficient_statistics(kind, y, emission, work[1])
+            for i in range(k):
+                _draw_gammas(counts[i], concentration[i], rng)
+                if kind == CATEGORICAL:
+                    _draw_gammas(sums[i], prior, rng)
+            _set_probabilities(kind, counts, sums, theta)
+            if kind != CATEGORICAL:
+                _draw_emission(kind, sums, prior, rng, emission)

@@ -15,7 +15,6 @@ from bayesmodels.models.markov.kernels import (
     MIN_PROBABILITY,
     fill_log_densities,
     filter_each,
-    smooth,
     viterbi,
 )
 from bayesmodels.models.markov.problem import Problem
@@ -48,10 +47,8 @@ def smoothed(problem: Problem, thetas: Array) -> Array:
     thetas = affordable(problem, thetas)
     total = np.zeros((problem.states, len(problem.data.values)))
     for _, smaller, group in by_states(problem, thetas):
-        arguments = smaller.arguments()
-        for theta in track(group, "Smoothing"):
-            smooth(*arguments, theta)
-            total[: smaller.states] += arguments[-1][1]
+        for shares in smaller.smooth(track(group, "Smoothing")):
+            total[: smaller.states] += shares
     total /= len(thetas)
     return total
 

@@ -4,7 +4,7 @@
 parameters of its emission. It may have leading axes.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,7 +15,7 @@ from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import probabilities
 from bayesmodels.models.markov.emissions import Emission
 from bayesmodels.models.markov.inputs import Sequences
-from bayesmodels.models.markov.kernels import filter_each
+from bayesmodels.models.markov.kernels import em_step, filter_each
 from bayesmodels.models.markov.priors import ChainPrior
 from bayesmodels.numerics.arrays import Array, Draws
 
@@ -84,6 +84,13 @@ class Problem:
         for batch in self.batches(len(thetas)):
             logs[batch], last[batch] = filter_each(*arguments, thetas[batch])
         return logs + self.constant, last
+
+    def smooth(self, thetas: Iterable[Array]) -> Iterator[Array]:
+        """Yield each θ's P(state | data), of the shape (states, steps), in one reused array."""
+        arguments = self.arguments()
+        for theta in thetas:
+            em_step(*arguments, theta, 0.0)
+            yield arguments[-1][1]
 
     def ranks(self, thetas: Array) -> Array:
         """Return the number by which each state is put in order."""

@@ -17,7 +17,7 @@ from bayesmodels.backend.transforms import Reparametrised, Tensor
 from bayesmodels.internals.pymc import logprob_dispatch, support_point_dispatch
 from bayesmodels.models.markov import kernels
 from bayesmodels.models.markov.emissions import Emission, LogUniformNormal, emit, log_uniform_sigma
-from bayesmodels.models.markov.kernels import smooth
+from bayesmodels.models.markov.kernels import with_gradient
 from bayesmodels.models.markov.matrix import walk
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.jit import kernel
@@ -26,7 +26,7 @@ from bayesmodels.numerics.jit import kernel
 @kernel
 def _value_and_gradient(kind: Array, y: Array, bounds: Array, theta: Array) -> tuple[Array, Array]:
     work, ends = np.empty((2, len(theta), len(y))), bounds.astype(np.int64)
-    log, gradient, _ = smooth(int(kind.item()), y.copy(), ends, work, theta.copy())
+    log, gradient, _ = with_gradient(int(kind.item()), y.copy(), ends, work, theta.copy())
     return np.asarray(log), gradient
 
 

@@ -58,6 +58,11 @@ class SystemSpec(ModelSpec):
     def pilot(self) -> Array:
         """A covariance near the posterior's mode."""
 
+    @property
+    def rough_variances(self) -> Array:
+        """Of the errors, to weight a first step of least squares."""
+        return np.diag(self.pilot)
+
     @abstractmethod
     def means(self, coefficients: Array, matrix: Array) -> Array:
         """Return the means at rows of the designs, in the shape (draws, rows, outputs)."""
@@ -187,7 +192,7 @@ class SystemSpec(ModelSpec):
         return classical.Equations(
             values=self.system.values,
             noise=self.noise,
-            pilot=self.pilot,
+            variances=self.rough_variances,
             residuals=self.residuals,
             solve=self.solve,
             tolerance=self.tolerance,

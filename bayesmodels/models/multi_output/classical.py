@@ -52,8 +52,8 @@ class Equations:
     values: Array
     """The outputs, which are NaN where they are missing."""
     noise: Noise
-    pilot: Array
-    """A rough covariance, whose diagonal weights the first step."""
+    variances: Array
+    """Rough ones of the errors, which weight the first step."""
     residuals: Callable[[Array], Array]
     """From coefficients to the residuals of `values`."""
     solve: Callable[[Array], tuple[Array, LeastSquares]]
@@ -133,9 +133,7 @@ def _iterate(
     equations: Equations, noise: UnknownNoise, start: Array | None, rounds: int = _MAX_ROUNDS
 ) -> tuple[Array, LeastSquares]:
     """Alternate between the covariance and the coefficients."""
-    estimate = (
-        equations.solve(np.diag(np.diag(equations.pilot))[None])[0] if start is None else start
-    )
+    estimate = equations.solve(np.diag(equations.variances)[None])[0] if start is None else start
     for _ in range(rounds):
         log_likelihood, covariance = noise.estimate(equations.residuals(estimate))
         exact = np.diag(covariance) <= 1e-24 * np.nanmean(equations.values**2, axis=0)

@@ -139,13 +139,18 @@ def sweep(
     prior: Array,
     scales: Array,
     is_diagonal: bool,
+    has_gaps: Array | None,
     covariance: Array,
     thin: int,
     rng: Generator,
     coefficient_draws: Array,
     covariance_draws: Array,
 ) -> None:
-    """Fill the draws, keeping one sweep in ``thin``. ``covariance`` is the chain's state."""
+    """Fill the draws, keeping one sweep in ``thin``. ``covariance`` is the chain's state.
+
+    ``has_gaps`` marks the patterns to complete. With None, the code for that is not compiled.
+    """
+    keep_small()
     size, outputs, patterns = len(prior) - 1, len(covariance), len(moments.counts)
     form, second, u = np.empty(prior.shape), np.empty(prior.shape), np.empty(size + 1)
     work, cross = np.empty((outputs, outputs)), np.empty((outputs, outputs))
@@ -178,7 +183,7 @@ def sweep(
             scatter[j, j] = 2 * PRIOR_DF * inverse_a
         for p in range(patterns):
             residual_products(moments, p, second, cross)
-            if p != whole and not is_diagonal:
+            if has_gaps is not None and has_gaps[p]:
                 _complete(cross, moments.counts[p], covariance, precisions[p], rng)
             for i in range(outputs):
                 for j in range(i, outputs):
@@ -439,12 +444,14 @@ class GibbsSampler(Sampler):
         system, chains = self.system, len(self.states)
         coefficients = np.empty((chains, draws, len(system.coefficients)))
         covariances = np.empty((chains, draws, *self.states.shape[1:]))
+        has_gaps = ~system.reduced.moments.observed.all(axis=1) & (not system.noise.is_diagonal)
         stretches = list(blocks(draws, thin * system.reduced.work, _CALL_WORK))
         jobs = [(chain, stretch) for chain in range(chains) for stretch in stretches]
         for chain, stretch in track(jobs, "Sampling"):
             sweep(
                 *system.arrays,
                 system.noise.is_diagonal,
+                has_gaps if has_gaps.any() else None,
                 self.states[chain],
                 thin,
                 self.rng,

@@ -33,6 +33,8 @@ PRIOR_DF = 2.0
 """ν in the prior of Huang and Wand (2013). At 2, every correlation is uniform on (−1, 1)."""
 # The kinds of covariance, as integers that a kernel can take.
 KNOWN, DIAGONAL, FULL = range(3)
+MAX_INFLATION = 1e9
+"""A covariance counts as singular if the other errors leave so small a part of one's variance."""
 # EM is slow when most of an output is missing, but a round costs only microseconds.
 _MAX_ROUNDS = 50_000
 
@@ -254,7 +256,7 @@ def _alternate(
         scatter = expected_products(moments, second, covariance)
         invert_observed(covariance, everything, work, precision)
         for j in range(outputs):
-            if not integrate and not 0 < precision[j, j] * covariance[j, j] < 1e9:
+            if not integrate and not 0 < precision[j, j] * covariance[j, j] < MAX_INFLATION:
                 return np.nan
             if len(scales):
                 rate = PRIOR_DF * precision[j, j] + 1 / scales[j] ** 2

@@ -487,6 +487,11 @@ class SampledSystem(LinearSystem, EstimatesCovariance):
     def pilot(self) -> Array:
         return self.standardised.mode
 
+    @property
+    def rough_variances(self) -> Array:
+        """Those of each equation's own least squares, which need no sampler."""
+        return self.standardised.reduced.units**2
+
     def target(self, method: str) -> Target | None:
         return CovariancePosterior(self.standardised) if method in ("auto", "gibbs") else None
 

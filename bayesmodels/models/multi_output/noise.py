@@ -16,7 +16,7 @@ from bayesmodels.models.multi_output.distributions import (
     JeffreysCovariance,
     WhitenedCovariance,
 )
-from bayesmodels.models.multi_output.gls import DIAGONAL, FULL, Patterns, fit_subsets
+from bayesmodels.models.multi_output.gls import DIAGONAL, FULL, MAX_INFLATION, Patterns, fit_subsets
 from bayesmodels.models.multi_output.inputs import System, covariances_by_row
 from bayesmodels.numerics.arrays import Array, Draws
 from bayesmodels.spec.provenance import SCALE, Improper
@@ -123,6 +123,8 @@ class UnknownNoise:
 
     def estimate(self, residuals: Array, *, with_prior: bool = False) -> tuple[float, Array]:
         """Return the best log likelihood of some residuals and its covariance; NaN if singular."""
+        if not with_prior and not np.isnan(residuals).any():
+            return self._estimate_from_whole_rows(residuals)
         nothing = np.empty((0, 0))
         patterns = Patterns.of(residuals[:, :0], residuals, np.empty(0, dtype=int))
         reduced = patterns.reduced(np.empty(0), nothing, np.empty(0, dtype=bool))
@@ -132,6 +134,21 @@ class UnknownNoise:
             reduced.moments, np.zeros((1, 1)), marks[0], scales, self.kind, with_prior, marks
         )
         return logs[0] - reduced.log_units, covariances[0] * reduced.scales
+
+    def _estimate_from_whole_rows(self, residuals: Array) -> tuple[float, Array]:
+        """Without gaps the estimate is E′E / n, so EM need not be compiled."""
+        rows = len(residuals)
+        covariance = residuals.T @ residuals / rows
+        variances = np.diag(covariance)
+        if self.is_diagonal:
+            covariance = np.diag(variances)
+        if not variances.all():
+            return np.nan, covariance
+        sds = np.sqrt(variances)
+        eigenvalues = np.linalg.eigvalsh(covariance / np.outer(sds, sds))
+        if eigenvalues[0] * MAX_INFLATION <= 1:
+            return np.nan, covariance
+        return -rows / 2 * np.log(2 * np.pi * np.e * variances * eigenvalues).sum(), covariance
 
 
 type Noise = KnownNoise | UnknownNoise

@@ -305,8 +305,11 @@ def test_an_outlier_in_a_long_series_is_given_the_spare_state():
     y[12_345] = 55
     fit = bm.fit(bm.hmm(y, 3), draws=100, seed=1)
     spare = fit.state_probabilities()[2]
-    assert spare[12_345] == pytest.approx(1)
-    assert spare.drop(12_345).sum() < 0.01
+    # One value says so little of its state's mean that a rare draw ranks it below the others.
+    swapped = float((fit.idata.posterior.mu[..., 2] < 5.1).mean())
+    assert swapped <= 1 / 400
+    assert spare[12_345] == pytest.approx(1 - swapped)
+    assert spare.drop(12_345).sum() == pytest.approx(swapped * path.sum(), rel=0.01, abs=0.01)
     assert fit.best_path()[12_345] == 2
 
 
