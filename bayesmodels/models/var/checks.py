@@ -7,7 +7,7 @@ from scipy import stats
 
 from bayesmodels.models.arma.prediction import ljung_box
 from bayesmodels.models.var.dynamics import largest_roots
-from bayesmodels.models.var.lags import lagged
+from bayesmodels.models.var.lags import lagged_blocks
 from bayesmodels.models.var.posterior import as_stacked
 from bayesmodels.numerics.arrays import Array, Draws, thinned
 from bayesmodels.spec.checks import LEVEL, Check, at_level
@@ -20,8 +20,8 @@ _ROOT_WORK = 2**29
 def residuals(draws: Draws, values: Array) -> Array:
     """Return the errors at the posterior mean, in their standard deviations, by row and series."""
     mean = {name: each.mean(axis=0, keepdims=True) for name, each in draws.items()}
-    lags = draws["coefficients"].shape[1]
-    errors = values[lags:] - lagged(values, lags) @ as_stacked(mean)[0]
+    lags, stacked = draws["coefficients"].shape[1], as_stacked(mean)[0]
+    errors = np.vstack([y - design @ stacked for design, y in lagged_blocks(values, lags)])
     return errors / np.sqrt(np.diag(mean["covariance"][0]))
 
 

@@ -4,6 +4,7 @@ Every order up to the largest explains the same rows, so one QR factorisation se
 Series in levels make X′X ill-conditioned, and it is never formed.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from scipy import linalg
 
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.options import listing
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.arrays import Array, blocks
 
 # Errors this small beside the values themselves are those of rounding.
 _ROUNDING = 1e-11
@@ -22,6 +23,13 @@ def lagged(values: Array, lags: int) -> Array:
     """Return 1, then all the series at lag 1, at lag 2 and so on, for each row that has them."""
     columns = [values[lags - lag : -lag] for lag in range(1, lags + 1)]
     return np.column_stack([np.ones(len(values) - lags), *columns])
+
+
+def lagged_blocks(values: Array, lags: int) -> Iterator[tuple[Array, Array]]:
+    """Yield `lagged` and the rows that it explains in blocks, as the whole may take a gigabyte."""
+    for part in blocks(len(values) - lags, lags * values.shape[1]):
+        window = values[part.start : part.stop + lags]
+        yield lagged(window, lags), window[lags:]
 
 
 def triangle_of(matrix: Array) -> Array:
@@ -41,8 +49,11 @@ class LagRegression:
 
     @classmethod
     def of(cls, values: Array, lags: int) -> "LagRegression":
-        table = np.hstack([lagged(values, lags), values[lags:]])
-        return cls(triangle_of(table), len(table), values.shape[1])
+        rows, size = values.shape
+        triangle = np.empty((0, 1 + (lags + 1) * size))
+        for block in lagged_blocks(values, lags):
+            triangle = triangle_of(np.vstack([triangle, np.hstack(block)]))
+        return cls(triangle, rows - lags, size)
 
     @property
     def width(self) -> int:

@@ -18,7 +18,7 @@ from bayesmodels.errors import InputError
 from bayesmodels.hypotheses.parameters import Parameters
 from bayesmodels.hypotheses.regions import Region
 from bayesmodels.models.var.conjugate import Conjugate
-from bayesmodels.models.var.lags import lagged
+from bayesmodels.models.var.lags import lagged_blocks
 from bayesmodels.numerics.arrays import Array, Draws, blocks
 from bayesmodels.numerics.derived import mapped
 from bayesmodels.numerics.functions import power
@@ -257,7 +257,8 @@ class VarPosterior(ExactPosterior):
                 "For a VAR, predict gives each fitted row's prediction from those before it, and "
                 "takes no new data. For the future, use fit.forecast(steps)."
             )
-        table = self._summaries(lagged(self.series.to_numpy(), self._lags), quantiles, with_noise)
+        parts = lagged_blocks(self.series.to_numpy(), self._lags)
+        table = np.vstack([self._summaries(design, quantiles, with_noise) for design, _ in parts])
         index = by_time_and_series(self.series.index[self._lags :], self.series.columns.tolist())
         return pd.DataFrame(table.reshape(-1, 4), index, SUMMARY_COLUMNS)
 

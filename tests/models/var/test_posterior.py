@@ -9,6 +9,7 @@ from scipy import linalg, special, stats
 from statsmodels.tsa.api import VAR
 
 import bayesmodels as bm
+from bayesmodels.models.var.lags import LagRegression, lagged_blocks
 from bayesmodels.spec.base import spec_of
 from calibration.sweeps.var import momentum, season
 from tests.models.var.oracles import (
@@ -294,6 +295,14 @@ def test_classical_is_that_of_statsmodels():
     assert bm.select(bm.var(LEVELS, 8), score="bic").models.lags[0] == orders.bic
     path = bm.stepwise(bm.var(LEVELS, 8), criterion="aic").path.aic
     assert np.diff(path) == pytest.approx(195 * np.diff(orders.ics["aic"][1 : len(path) + 1]))
+
+
+def test_a_long_series_is_factored_in_blocks():
+    values = np.random.default_rng(0).normal(size=(40_000, 3)).cumsum(axis=0)
+    assert len(list(lagged_blocks(values, 20))) == 3
+    ours, theirs = LagRegression.of(values, 20), VAR(values).fit(20)
+    np.testing.assert_allclose(ours.estimate, theirs.params, atol=1e-9)
+    np.testing.assert_allclose(ours.covariance, theirs.sigma_u, atol=1e-9)
 
 
 def test_the_pymc_model_has_the_stated_density():
