@@ -13,7 +13,7 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
-from bayesmodels.internals.numba import CPUDispatcher, built_once, is_building
+from bayesmodels.internals.numba import CPUDispatcher, array_at, built_once, is_building
 from bayesmodels.numerics.interrupts import held_interrupts
 
 
@@ -21,7 +21,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function with Numba on first use, and keep the machine code on disk.
 
     Numba notices an edit only in the function's own file. The name that it caches under
-    therefore carries a digest of that file and of those of all the kernels that it imports.
+    therefore carries a digest of that file and of those whose compiled code it imports.
     A loop that is not worth vectorising belongs in a kernel that calls `keep_small`.
     """
     return _declare(_Kernel, _with_digest(function), cache=True, nogil=True)
@@ -94,6 +94,11 @@ def _with_digest(function: Callable[..., Any]) -> Callable[..., Any]:
         for value in function.__globals__.values()
         if numba.extending.is_jitted(value) and value.py_func.__module__ != function.__module__
     }
+    imported |= {
+        _file_digest(inspect.getfile(value.__wrapped__))
+        for value in function.__globals__.values()
+        if isinstance(value, type(keep_small))
+    }
     parts = [_file_digest(inspect.getfile(function)), _file_digest(__file__), *sorted(imported)]
     parts.append(function.__module__)  # Cached code imports its module by name, even once moved.
     function.__qualname__ += "_" + hashlib.sha256("".join(parts).encode()).hexdigest()[:12]
@@ -118,6 +123,21 @@ def keep_small(context: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.none(), generate
+
+
+@intrinsic
+def zeros(context: Any, like: Any, shape: Any) -> Any:
+    """Return ``np.zeros(shape, like.dtype)``, for a tuple of integers that are not negative.
+
+    Numba would compile three functions for each way in which ``np.zeros`` is called.
+    """
+    result = numba.types.Array(like.dtype, len(shape), "C")
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lengths = [builder.extract_value(args[1], axis) for axis in range(len(shape))]
+        return array_at(context, builder, result, lengths)
+
+    return result(like, numba.types.UniTuple(numba.intp, len(shape))), generate
 
 
 @intrinsic

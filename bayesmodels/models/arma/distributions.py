@@ -25,7 +25,7 @@ from bayesmodels.backend.factory_model import data
 from bayesmodels.backend.ops import KernelOp
 from bayesmodels.backend.structure import setting
 from bayesmodels.backend.transforms import Reparametrised, Tensor, Whitened, row_products
-from bayesmodels.models.arma.filter import factorise, polynomials, run_filter, state_covariance
+from bayesmodels.models.arma.filter import filter_columns, polynomials, state_covariance
 from bayesmodels.models.arma.lag_polynomials import (
     SIGNS,
     draw_slots,
@@ -45,7 +45,7 @@ from bayesmodels.models.arma.regressors import (
     Zellner,
 )
 from bayesmodels.numerics.arrays import Array, Draws
-from bayesmodels.numerics.jit import kernel
+from bayesmodels.numerics.jit import keep_small, kernel, zeros
 
 # The error of a complex step is of the order h², so it vanishes; h still does not underflow.
 _COMPLEX_STEP = 1e-30
@@ -103,6 +103,20 @@ class Polynomial(KernelOp):
 
 
 @kernel
+def _filter_rows(
+    rows: Array, columns: Array, form: Array, difference: Array, recorded: int
+) -> tuple[Array, Array]:
+    """Return each row's factor and path, as `filter.run_filter` does from Python."""
+    keep_small()
+    count, width, integers = len(rows), columns.shape[1], form.astype(np.int64)
+    factors, paths = zeros(rows, (count, width, width)), zeros(rows, (count, recorded, width + 1))
+    no_shocks = zeros(rows, (0,))
+    for k in range(count):
+        filter_columns(rows[k], integers, difference, columns, no_shocks, factors[k], paths[k])
+    return factors, paths
+
+
+@kernel
 def _paths(
     rows: Array, y: Array, times: Array, columns: Array, form: Array, difference: Array
 ) -> tuple[Array, Array]:
@@ -110,10 +124,7 @@ def _paths(
     columns = columns.copy()
     for i in range(len(y)):
         columns[int(times[i]), -1] = y[i]
-    run = run_filter(
-        rows, form.astype(np.int64), difference.copy(), columns, len(columns), np.empty((0, 0))
-    )
-    return columns, run[2]
+    return columns, _filter_rows(rows, columns, form, difference.copy(), len(columns))[1]
 
 
 @kernel
@@ -124,9 +135,9 @@ def _one_step(
     errors, variances = np.empty(len(y)), np.empty(len(y))
     for i in range(len(y)):
         t = int(times[i])
-        errors[i], variances[i] = y[i] - path[t, -2, 0], path[t, -1, 0]
+        errors[i], variances[i] = y[i] - path[0, t, -2], path[0, t, -1]
         for c in range(len(linear)):
-            errors[i] -= linear[c] * (columns[t, c] - path[t, c, 0])
+            errors[i] -= linear[c] * (columns[t, c] - path[0, t, c])
     return errors, variances
 
 
@@ -147,14 +158,14 @@ def _one_step_gradient(
     for i in range(len(y)):
         t = int(times[i])
         for k in range(len(row)):
-            change = -path[t, -2, k].imag
+            change = -path[k, t, -2].imag
             for c in range(len(linear)):
-                change += linear[c] * path[t, c, k].imag
+                change += linear[c] * path[k, t, c].imag
             row_gradient[k] += (
-                error_cotangent[i] * change + variance_cotangent[i] * path[t, -1, k].imag
+                error_cotangent[i] * change + variance_cotangent[i] * path[k, t, -1].imag
             ) / _COMPLEX_STEP
         for c in range(len(linear)):
-            linear_gradient[c] -= error_cotangent[i] * (columns[t, c] - path[t, c, 0].real)
+            linear_gradient[c] -= error_cotangent[i] * (columns[t, c] - path[0, t, c].real)
     return row_gradient, linear_gradient
 
 
@@ -184,11 +195,7 @@ class Innovations(KernelOp):
 
 @kernel
 def _factors(rows: Array, columns: Array, form: Array, difference: Array) -> Array:
-    grams = run_filter(
-        rows, form.astype(np.int64), difference.copy(), columns.copy(), 0, np.empty((0, 0))
-    )[0]
-    factorise(grams, np.zeros(columns.shape[1]))
-    return grams
+    return _filter_rows(rows, columns.copy(), form, difference.copy(), 0)[0]
 
 
 @kernel
@@ -282,7 +289,7 @@ def simulate(
     from scipy import signal  # Slow to import.
 
     (ar, ma), given = polynomials(np.array(row, dtype=float), form), form[7]
-    upper = state_covariance(ar[:0] if form[6] else ar, ma)
+    upper = state_covariance(ar[:0] if form[6] else ar, ma, max(len(ar), len(ma)))
     if np.isnan(upper).any():
         raise ValueError("The AR coefficients are not stationary.")
     ar = product(ar, np.array(difference, dtype=float), 1)
@@ -294,7 +301,7 @@ def simulate(
     state[: len(upper)] += axes @ rng.normal(0, sigma * np.sqrt(np.maximum(variances, 0)))
     weights = np.zeros((2, len(state) + 1))
     weights[:, 0] = 1
-    weights[0, 1 : len(ma) + 1] = ma
+    weights[0, 1 : len(ma) + 1] = -ma
     weights[1, 1 : len(ar) + 1] = -ar
     drawn, _ = signal.lfilter(*weights, rng.normal(0, sigma, len(noise) - given), zi=state)
     return np.append(noise[:given], drawn)
@@ -325,7 +332,7 @@ class Series(Continuous):
     """The modelled values of a series. Its log density has a term for each, given those before.
 
     ``fixed`` is the part of each value that differencing removes, and ``times`` its row of
-    ``columns``. The other parameters are those of `filter.run_filter`.
+    ``columns``. The other parameters are those of `filter.filter_columns`.
     """
 
     rv_op = SeriesRV()

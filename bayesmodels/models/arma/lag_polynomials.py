@@ -35,7 +35,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.numerics.jit import keep_small, kernel
+from bayesmodels.numerics.jit import keep_small, kernel, zeros
 
 BLOCKS = ("ar", "ma", "seasonal_ar", "seasonal_ma")
 SIGNS = {"ar": 1.0, "ma": -1.0, "seasonal_ar": 1.0, "seasonal_ma": -1.0}
@@ -111,7 +111,7 @@ class Orders:
 def product(first: Array, second: Array, step: int) -> Array:
     """Multiply a polynomial in B by one in B^step."""
     keep_small()
-    result = np.zeros(len(first) + step * len(second), first.dtype)
+    result = zeros(first, (len(first) + step * len(second),))
     for i in range(len(first)):
         result[i] = first[i]
     for j in range(len(second)):

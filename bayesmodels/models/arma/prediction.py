@@ -26,7 +26,7 @@ from scipy import special
 
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.options import listing
-from bayesmodels.models.arma.filter import NO_SHOCKS, run_filter
+from bayesmodels.models.arma.filter import run_filter
 from bayesmodels.models.arma.lag_polynomials import SIGNS, inverse_roots
 from bayesmodels.models.arma.process import Process, as_rows
 from bayesmodels.numerics.arrays import Array, Draws, blocks
@@ -48,7 +48,7 @@ _RESIDUAL_DRAWS = 200
 
 
 def moments(
-    process: Process, draws: Draws, future: Array, recorded: int, z: Array = NO_SHOCKS
+    process: Process, draws: Draws, future: Array, recorded: int, z: Array | None = None
 ) -> tuple[Array, Array]:
     """Return the mean and sd of the last values given their past, by time and draw.
 
@@ -59,7 +59,7 @@ def moments(
         return _filtered_moments(process, draws, future, recorded, z)
     means, sds = np.empty((2, recorded, len(draws["d"])))
     for is_own, own, its_draws in by_differencing(process, draws):
-        shocks = z[:, is_own] if len(z) else z
+        shocks = None if z is None else z[:, is_own]
         found = _filtered_moments(own, its_draws, future, recorded, shocks)
         means[:, is_own], sds[:, is_own] = found
     return means, sds
@@ -76,21 +76,21 @@ def by_differencing(process: Process, draws: Draws) -> Iterator[tuple[Array, Pro
 
 
 def _filtered_moments(
-    process: Process, draws: Draws, future: Array, recorded: int, z: Array
+    process: Process, draws: Draws, future: Array, recorded: int, z: Array | None
 ) -> tuple[Array, Array]:
     rows, linear, sigma = as_rows(process, draws)
     fixed, design = process.undifferenced(np.vstack([process.exog, future]))
-    unseen = np.full(len(future), 0.0 if len(z) else np.nan)
+    unseen = np.full(len(future), np.nan if z is None else 0.0)
     response = np.append(process.y[process.orders.lost :], unseen) - fixed
     columns = np.ascontiguousarray(np.column_stack([design, response]))
     difference = -process.orders.differencing[1:]
     means, sds = np.empty((2, recorded, len(rows)))
     for part in blocks(len(rows), recorded * (columns.shape[1] + 1), _MAX_PATH_VALUES):
-        shocks = np.ascontiguousarray(z[:, part] * sigma[part]) if len(z) else z
+        shocks = None if z is None else (z[:, part] * sigma[part]).T
         path = run_filter(rows[part], process.form, difference, columns, recorded, shocks)[2]
-        unforeseen = design[-recorded:, :, None] - path[:, :-2]
-        means[:, part] = path[:, -2] + np.einsum("tcd,dc->td", unforeseen, linear[part])
-        sds[:, part] = np.sqrt(path[:, -1]) * sigma[part]
+        unforeseen = design[-recorded:] - path[..., :-2]
+        means[:, part] = path[..., -2].T + np.einsum("dtc,dc->td", unforeseen, linear[part])
+        sds[:, part] = np.sqrt(path[..., -1].T) * sigma[part]
     means += fixed[-recorded:, None]
     return means, sds
 

@@ -26,16 +26,15 @@ from typing import Self
 
 import numpy as np
 
-from bayesmodels.models.arma.filter import NO_SHOCKS, factorise, run_filter
+from bayesmodels.models.arma.filter import run_filter
 from bayesmodels.models.arma.lag_polynomials import SIGNS, Orders, to_partials
 from bayesmodels.models.arma.regressors import RegressorPrior, log_scale_integral
 from bayesmodels.numerics.arrays import Array, Draws, blocks
+from bayesmodels.numerics.lanes import WIDTH
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
 
 _WORK_PER_CALL = 2**29
 """About half a second of filtering, after which an interrupt can be seen."""
-_MAX_UNSORTED_ROWS = 32
-"""The filter retires settled rows in groups of this size, so sorting one group saves nothing."""
 _MIN_SORTED_LENGTH = 300
 """In a shorter series, too few steps are left to save once a row has settled."""
 
@@ -239,7 +238,7 @@ class Process:
     def _slowest_first(self, rows: Array) -> Array:
         """Order the rows roughly by how near an MA root comes to the unit circle."""
         is_ma = self.orders.signs < 0
-        if len(rows) <= _MAX_UNSORTED_ROWS or len(self.y) < _MIN_SORTED_LENGTH or not is_ma.any():
+        if len(rows) <= WIDTH or len(self.y) < _MIN_SORTED_LENGTH or not is_ma.any():
             return np.arange(len(rows))
         partials = to_partials(np.ascontiguousarray(rows), self.orders.edges)[:, is_ma]
         return np.argsort(np.prod(1 - partials**2, axis=1))
@@ -249,15 +248,12 @@ class Process:
         difference, columns = self.filter_inputs
         work = columns.size * (self.orders.longest + len(difference) + 2) ** 2
         order = self._slowest_first(rows)
-        grams = np.empty((len(rows), self.width + 1, self.width + 1))
+        factors = np.empty((len(rows), self.width + 1, self.width + 1))
         logs = np.empty(len(rows))
-        for part in blocks(len(rows), min(work, _WORK_PER_CALL // 16), _WORK_PER_CALL):
+        for part in blocks(len(rows), min(work, _WORK_PER_CALL // WIDTH), _WORK_PER_CALL):
             own = order[part]
-            grams[own], logs[own], _ = run_filter(
-                rows[own], self.form, difference, columns, 0, NO_SHOCKS
-            )
-        factorise(grams, np.zeros(self.width + 1))
-        return grams, logs
+            factors[own], logs[own], _ = run_filter(rows[own], self.form, difference, columns)
+        return factors, logs
 
     def regressions(self, factors: Array) -> LeastSquares:
         """Return the whitened regressions of y on exog in the data's units, less the flat part."""

@@ -26,7 +26,6 @@ import numpy as np
 
 from bayesmodels import priors
 from bayesmodels.errors import InputError
-from bayesmodels.models.arma.filter import factorise
 from bayesmodels.models.linear.posterior import draw_from_update
 from bayesmodels.models.linear.priors import NormalPrior, ZellnerPrior, read_prior
 from bayesmodels.models.linear.updates import ConjugateUpdate, Update, log_scale_integral
@@ -229,9 +228,9 @@ class Zellner(NormalRegressorPrior):
         factor = data.factor.copy()
         factor[:, :-1, :-1] = data.root @ cov_factor
         factor[:, :-1, -1] -= data.root @ self.mean
-        gram = np.triu(factor.mT @ factor)
-        factorise(gram, np.append(np.ones(data.size), 0.0))
-        ridge = LeastSquares(gram, data.rows)
+        penalty = np.broadcast_to(np.eye(data.size, data.size + 1), factor[:, :-1].shape)
+        factor = np.linalg.qr(np.hstack([factor, penalty]), mode="r")
+        ridge = LeastSquares(factor * np.sign(np.linalg.diagonal(factor))[..., None], data.rows)
         log_evidence = log_scale_integral(data.rows, ridge.residual_squares)
         return ConjugateUpdate(
             offset=np.broadcast_to(self.mean, ridge.effects.shape),

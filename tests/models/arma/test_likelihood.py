@@ -13,7 +13,8 @@ import bayesmodels as bm
 from bayesmodels.backend.density import ModelDensity
 from bayesmodels.backend.graphs import INTERPRETED, interpret
 from bayesmodels.models.arma import lag_polynomials as lags
-from bayesmodels.models.arma.filter import NO_SHOCKS, run_filter
+from bayesmodels.models.arma.distributions import _factors
+from bayesmodels.models.arma.filter import run_filter
 from tests.models.arma.oracles import covariance, log_marginal, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesmodels.errors.DataWarning")
@@ -161,10 +162,10 @@ def test_rounding_does_not_pile_up_on_a_long_overdifferenced_series(root):
     y, form = np.diff(noise[12:] - noise[:-12], axis=0), np.array([0, 0, 1, 1, 2, 12, 0, 0])
     # A gap before the first value tells nothing, but makes the filter keep all of its covariance.
     runs = (
-        run_filter(np.full((1, 2), root), form, np.empty(0), values, 0, NO_SHOCKS)
+        run_filter(np.full((1, 2), root), form, np.empty(0), values)
         for values in (y, np.vstack([[np.nan], y]))
     )
-    direct, late = (len(y) * np.log(gram.item()) + log.item() for gram, log, _ in runs)
+    direct, late = (2 * len(y) * np.log(root.item()) + log.item() for root, log, _ in runs)
     assert direct == pytest.approx(late, abs=1e-6)
 
 
@@ -173,8 +174,18 @@ def test_imaginary_parts_carry_the_slopes_of_a_large_state(row):
     y, form = simulate([0.5], [], 400, mean=0)[:, None], np.array([0, 1, 2, 3, 4, 12, 0, 0])
     y[350] = np.nan
 
-    def squares(step):
-        return run_filter(row + step * np.eye(4), form, np.empty(0), y, 0, NO_SHOCKS)[0].ravel()
+    up, down = (run_filter(row + h * np.eye(4), form, np.empty(0), y)[0] for h in (1e-5, -1e-5))
+    found = _factors(row + 1e-20j * np.eye(4), y, form.astype(float), np.empty(0)).imag / 1e-20
+    np.testing.assert_allclose(found, (up - down) / 2e-5, rtol=1e-5)
 
-    expected = (squares(1e-5) - squares(-1e-5)) / 2e-5
-    assert squares(1e-20j).imag / 1e-20 == pytest.approx(expected, rel=1e-5)
+
+def test_a_row_gives_the_same_beside_any_others():
+    """Its neighbours settle early or never, need the full recursion, or are not stationary."""
+    rng, y = np.random.default_rng(0), simulate([0.5], [], 400, mean=0)[:, None]
+    rows, form = rng.uniform(-0.5, 0.5, (100, 4)), np.array([0, 1, 2, 3, 4, 4, 0, 0])
+    rows[3, 0], rows[40, 1] = 1.5, 0.999999
+    together = run_filter(rows, form, np.empty(0), y, 5)
+    alone = [run_filter(row[None], form, np.empty(0), y, 5) for row in rows]
+    for found, expected in zip(together, zip(*alone, strict=True), strict=True):
+        np.testing.assert_allclose(found, np.concatenate(expected), atol=1e-8)
+    assert np.flatnonzero(np.isnan(together[1])).tolist() == [3]
