@@ -4,6 +4,8 @@ import logging
 import re
 from pathlib import Path
 
+from docutils import nodes
+from sphinx.addnodes import pending_xref
 from sphinx.application import Sphinx
 
 import bayesmodels
@@ -27,7 +29,7 @@ exclude_patterns = ["docs/templates", ".venv", "build"]
 templates_path = [str(Path(__file__).parent / "templates")]
 
 myst_heading_anchors = 3
-smartquotes = False
+smartquotes_action = "D"  # Dashes only, so that primes and quotes stay as they are typed.
 highlight_language = "none"
 # The tests run the notebooks; the site shows the outputs that were saved.
 nb_execution_mode = "off"
@@ -67,7 +69,21 @@ def trim_examples(_app: Sphinx, _name: str, source: list[str]) -> None:
     source[0] = source[0].replace("\n\n```\n", "\n```\n")
 
 
+def link_calls(_app: Sphinx, page: nodes.document) -> None:
+    """Link each call in the prose, such as ``bm.glm`` or ``fit.check()``, to its reference."""
+    owners = {"bm": "", "fit": "Fit.", "selection": "Selection."}
+    for code in list(page.findall(nodes.literal)):
+        call = re.match(rf"({'|'.join(owners)})\.(\w+)", code.astext())
+        parents = code.parent, code.parent.parent
+        if call and not any(isinstance(each, pending_xref | nodes.reference) for each in parents):
+            target = f"bayesmodels.{owners[call[1]]}{call[2]}"
+            link = pending_xref(refdomain="py", reftype="obj", reftarget=target)
+            code.replace_self(link)
+            link += code
+
+
 def setup(app: Sphinx) -> None:
     """Edit the pages as they are read."""
     app.connect("source-read", add_menu)
     app.connect("source-read", trim_examples)
+    app.connect("doctree-read", link_calls)
