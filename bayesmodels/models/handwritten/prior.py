@@ -15,12 +15,15 @@ from itertools import pairwise
 
 import numpy as np
 import pymc as pm
+import pytensor.scalar as ps
 from pymc.distributions.transforms import Ordered
 from pymc.logprob.transforms import Transform
+from pytensor.compile.ops import TypeCastingOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.traversal import ancestors
-from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorConstant, TensorType, TensorVariable
+from pytensor.tensor.basic import get_underlying_scalar_constant_value
+from pytensor.tensor.math import Sum
 from scipy import special
 
 from bayesmodels.backend.forward import Forward, parents, sources
@@ -146,16 +149,29 @@ def data_in(model: pm.Model, potential: TensorVariable) -> list[Array]:
     return [array for array in arrays if array.size > 1]
 
 
-def _may_hold_data(model: pm.Model, potential: TensorVariable) -> bool:
-    """Look for arrays, observed variables, and distributions that have unknown parameters."""
+def _is_constraint(model: pm.Model, potential: TensorVariable) -> bool:
+    """Tell whether a Potential is 0 or −∞, by a condition on the likelihood's own parameters.
+
+    Any other may hold data, even if its only numbers are single ones, as a count and a total are.
+    A condition on a variable that the observed ones do not depend on may be a censored value.
+    """
+    node = potential.owner
+    while node and isinstance(node.op, TypeCastingOp | Sum):
+        node = node.inputs[0].owner
+    scalar = node and getattr(node.op, "scalar_op", None)
+    if isinstance(scalar, ps.Switch):
+        sides = [
+            get_underlying_scalar_constant_value(x, raise_not_constant=False)
+            for x in node.inputs[1:]
+        ]
+        is_indicator = all(not isinstance(x, TensorVariable) and x in (0, -np.inf) for x in sides)
+    else:
+        is_indicator = isinstance(scalar, ps.Log) and node.inputs[0].dtype == "bool"
+    if not is_indicator or data_in(model, potential):
+        return False
     found = set(ancestors([potential], blockers=model.basic_RVs))
-    if data_in(model, potential) or found.intersection([*model.observed_RVs, *model.data_vars]):
-        return True
-    checks = (v.owner for v in found - set(model.basic_RVs) if v.owner)
-    conditions = [
-        c for node in checks if isinstance(node.op, CheckAndRaise) for c in node.inputs[1:]
-    ]
-    return bool(sources(model, conditions))
+    parameters = set(model.free_RVs).intersection(ancestors(model.observed_RVs))
+    return found.intersection([*model.basic_RVs, *model.data_vars]) <= parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,14 +200,14 @@ class Prior:
         """The Potentials that are part of the prior."""
         model = self.model
         unnamed = [v for v in model.potentials if v.name not in self.likelihood]
-        doubted = [v.name for v in unnamed if not model.observed_RVs or _may_hold_data(model, v)]
+        doubted = [v.name for v in unnamed if not _is_constraint(model, v)]
         if doubted and not self.likelihood:
             observed = [rv.name for rv in model.observed_RVs]
             otherwise = f" If none does, pass likelihood={observed}." if observed else ""
             raise UndefinedBayesFactor(
-                f"There is no evidence until it is known which Potentials are part of the prior, "
-                f"as that must be normalised. Name those that hold data: likelihood={doubted}."
-                + otherwise
+                "There is no evidence until it is known which Potentials are part of the prior, "
+                "as that must be normalised. Tell bm.evidence or bm.fit which hold data: "
+                f"likelihood={doubted}.{otherwise}"
             )
         return unnamed
 

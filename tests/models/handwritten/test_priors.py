@@ -9,6 +9,7 @@ from pymc.distributions import transforms
 from scipy import stats
 
 import bayesmodels as bm
+from bayesmodels.models.handwritten.prior import Prior
 from tests.models.handwritten.test_distributions import NOTHING, PATH, untouched
 from tests.oracles import assert_log_close, log_integral
 
@@ -53,7 +54,8 @@ def test_a_soft_factor_acts_on_the_parents_too():
         mu = pm.Normal("mu", pm.Normal("centre"))
         pm.Potential("tilt", -(mu**2))
         pm.Normal("y", mu, observed=Y)
-    assert_log_close(bm.evidence(model, seed=1), normal_evidence(np.eye(3) + 1 / 2.5))
+    found = bm.evidence(model, likelihood="y", seed=1)
+    assert_log_close(found, normal_evidence(np.eye(3) + 1 / 2.5))
 
 
 @pytest.mark.parametrize(
@@ -98,6 +100,28 @@ def test_a_potential_that_may_hold_data_must_be_declared_either_way():
     assert_log_close(bm.evidence(model, likelihood=["y"], seed=1), NOTHING)
 
 
+@pytest.mark.parametrize(
+    ("potential", "is_asked"),
+    [
+        (lambda mu: -2 * pt.exp(mu), True),
+        (lambda mu: pt.switch(mu > 1, 0, -3.0), True),
+        (lambda mu: pt.switch(pm.Normal("censored", mu) > 1, 0, -np.inf), True),
+        (lambda mu: pt.switch(mu < 1, -np.inf, 0).sum(), False),
+        (lambda mu: pt.log(mu > 1), False),
+    ],
+)
+def test_only_a_constraint_is_taken_for_prior_unasked(potential, is_asked):
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Normal("y", mu, observed=Y)
+        pm.Potential("p", potential(mu))
+    if is_asked:
+        with pytest.raises(bm.UndefinedBayesFactor, match=r"likelihood=\['p'\]"):
+            bm.evidence(model)
+    else:
+        assert Prior(model, (), ()).potentials == model.potentials
+
+
 def test_a_custom_logp_counts_once_it_is_vouched_for():
     with pm.Model() as model:
         mu = pm.CustomDist("mu", logp=lambda v: -(v**2 + np.log(2 * np.pi)) / 2)
@@ -139,7 +163,7 @@ def unknown():
 )
 def test_what_may_be_unnormalised_is_refused(declare, message):
     with pytest.raises(bm.InputError, match=message):
-        bm.evidence(untouched(declare))
+        bm.evidence(untouched(declare), likelihood="y")
 
 
 def test_an_atom_in_the_data_is_no_density():
