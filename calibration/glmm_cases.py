@@ -35,5 +35,5 @@ def crossed(rng, null):
 
 CASES = {
     "Binomial mixed model, a predictor between 6 groups": Case(between, "b = 0", trials=100),
-    "Poisson mixed model, the variance of crossed items": Case(crossed, "sd[item] = 0", trials=60),
+    "Poisson mixed model, the variance of crossed items": Case(crossed, "sd[item] = 0"),
 }

@@ -42,6 +42,10 @@ _FAIR_EFFICIENCY = 0.4
 # The components that `Mixture.patched` adds, and their share.
 _PATCH_COMPONENTS = 4
 _PATCH_SHARE = 0.15
+# A log weight this far below the median is a broad component's, and would swamp a regression.
+_MAX_LOG_SHORTFALL = 15.0
+# The wider copy of a component reaches as far as a Student on a few degrees of freedom does.
+_WIDE_SCALE = 2.0
 
 
 class Proposal(ABC):
@@ -296,6 +300,9 @@ class Adaptation:
     efficiency: float
     pool: tuple[tuple[Array, Array], ...]
     """The points and log weights of the latest rounds."""
+    leading: int = 0
+    """So many first coordinates are refitted even if the whole is too large for that. The first
+    proposal's covariance factor must then be lower triangular."""
 
     @classmethod
     def start(cls, logp: LogDensity, first: Mixture, rng: np.random.Generator) -> Self:
@@ -339,23 +346,34 @@ class Adaptation:
         if np.sum(self.pool[-1][1] > -np.inf) < 5 * size + 10:
             return replace(self.proposal, cov_factors=self.proposal.cov_factors / 4)
         if size > MAX_REFITTED_SIZE:
-            return self._recentred()
+            return self._recentred(rng)
         rounds = [_clipped(*each) for each in self.pool if each[1].max() > -np.inf]
-        points, weights = map(np.concatenate, zip(*rounds, strict=True))
-        # A component has size² / 2 covariances, and the error of each costs efficiency.
-        supported = weights.sum() / max(8 * size + 8, size**3 / 4)
-        components = int(np.clip(supported, 2 if bijector else 1, _MAX_COMPONENTS))
-        fitted = fit_mixture(points, weights, components, rng, bijector)
-        return fitted.joined(self.first, _DEFENSIVE_SHARE)
+        return _fit_to_rounds(rounds, rng, bijector).joined(self.first, _DEFENSIVE_SHARE)
 
-    def _recentred(self) -> Mixture:
-        """Move the means alone, by the slope of the log weights, which is exact for two normals."""
-        points, log_weights = self.pool[-1]
-        has_mass = log_weights > -np.inf
-        _, cov_factor = self.proposal.main_component()
-        z = np.linalg.solve(cov_factor, (points[has_mass] - points[has_mass].mean(axis=0)).T).T
-        gradient = np.linalg.lstsq(z, log_weights[has_mass])[0]
-        return replace(self.proposal, means=self.proposal.means + cov_factor @ gradient)
+    def _recentred(self, rng: np.random.Generator) -> Mixture:
+        """Refit the `leading` coordinates. Given them, the others keep their covariance.
+
+        Their means move by the slope of the log weights, which is exact for two normals.
+        """
+        (points, log_weights), k = self.pool[-1], self.leading
+        mean, factor = self.proposal.main_component()
+        is_near = log_weights > np.median(log_weights[log_weights > -np.inf]) - _MAX_LOG_SHORTFALL
+        z = np.linalg.solve(factor, (points[is_near] - points[is_near].mean(axis=0)).T).T
+        gradient = np.linalg.lstsq(z, log_weights[is_near])[0]
+        if not k:
+            return replace(self.proposal, means=self.proposal.means + factor @ gradient)
+        rounds = [_clipped(own[:, :k], logs) for own, logs in self.pool if logs.max() > -np.inf]
+        fitted = _fit_to_rounds(rounds, rng, None)
+        # So many dimensions afford no Student tails, so wider copies stand in for those.
+        wide = replace(fitted, cov_factors=_WIDE_SCALE * fitted.cov_factors)
+        fitted = fitted.joined(wide, _DEFENSIVE_SHARE)
+        slopes = factor[:, :k] @ np.linalg.inv(factor[:k, :k])
+        cov_factors = np.tile(factor, (len(fitted.weights), 1, 1))
+        cov_factors[..., :k] = slopes @ fitted.cov_factors
+        means = mean + (fitted.means - mean[:k]) @ slopes.T + factor[:, k:] @ gradient[k:]
+        dfs = np.full(len(means), self.first.dfs.max())
+        whole = replace(fitted, means=means, cov_factors=cov_factors, dfs=dfs)
+        return whole.joined(self.first, _DEFENSIVE_SHARE)
 
     def resample(self, rng: np.random.Generator, count: int) -> Array:
         """Draw points that lie apart and roughly follow the density, for chains to start at."""
@@ -366,6 +384,18 @@ class Adaptation:
             if log_weights.max() > -np.inf:
                 return points[rng.choice(tries, count, p=normalised(log_weights))]
         raise InputError("The model's density is zero almost everywhere around its best point.")
+
+
+def _fit_to_rounds(
+    rounds: list[tuple[Array, Array]], rng: np.random.Generator, bijector: Bijector | None
+) -> Mixture:
+    """Fit as many components as some weighted points support."""
+    points, weights = map(np.concatenate, zip(*rounds, strict=True))
+    size = points.shape[1]
+    # A component has size² / 2 covariances, and the error of each costs efficiency.
+    supported = weights.sum() / max(8 * size + 8, size**3 / 4)
+    components = int(np.clip(supported, 2 if bijector else 1, _MAX_COMPONENTS))
+    return fit_mixture(points, weights, components, rng, bijector)
 
 
 def _clipped(points: Array, log_weights: Array) -> tuple[Array, Array]:

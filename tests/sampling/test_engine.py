@@ -12,7 +12,7 @@ from bayesmodels.sampling import engine
 from bayesmodels.sampling.engine import Engine
 from bayesmodels.sampling.evidence import Weights
 from bayesmodels.sampling.modes import maximize
-from bayesmodels.sampling.proposals import Mixture
+from bayesmodels.sampling.proposals import Adaptation, Mixture
 from bayesmodels.sampling.settings import Settings
 from bayesmodels.sampling.target import Chains, Target
 from tests.oracles import tolerance
@@ -144,3 +144,14 @@ def test_an_inconsistent_bridge_is_a_problem(monkeypatch, build):
     found = bm.fit(build(), method="gibbs", seed=1).evidence()
     assert found.error == np.inf
     assert "do not match the density" in found.problems[0]
+
+
+def test_leading_coordinates_are_refitted_among_many_normal_ones():
+    def logp(points):
+        return banana(*points.T[:2]) + stats.norm.logpdf(points[:, 2:], 0.1).sum(axis=1)
+
+    rng, first = np.random.default_rng(1), Mixture.student(np.zeros(60), np.eye(60))
+    found = replace(Adaptation.start(logp, first, rng), leading=2).improved(rng, 8)
+    weights = np.exp(found.proposal.weigh(logp, rng, 4000)[1])
+    assert found.efficiency > 0.4 > found.first_efficiency
+    assert weights.mean() == approx(1, abs=4 * stats.sem(weights))

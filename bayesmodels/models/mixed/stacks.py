@@ -63,6 +63,8 @@ def back_substitute(factors: Array, vectors: Array) -> Array:
     size = vectors.shape[1]
     if len(factors) == 1 and size:
         return blas.dtrsm(1.0, factors[0, :size].T, vectors.T).T
+    if size > _LARGE:
+        return np.array([blas.dtrsv(f[:size].T, v) for f, v in zip(factors, vectors, strict=True)])
     solved = np.array(vectors, order="K")
     for k in reversed(range(size)):
         solved[:, k] -= np.einsum("ti,ti->t", factors[:, k + 1 : size, k], solved[:, k + 1 :])

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,7 @@ from bayesmodels.models.mixed.effects import EFFECTS
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.sampling.model_target import ModelTarget
 from bayesmodels.sampling.nuts import CompiledNuts
-from bayesmodels.sampling.proposals import Adaptation
+from bayesmodels.sampling.proposals import MAX_REFITTED_SIZE, Adaptation
 from bayesmodels.sampling.target import Sampler, Target
 from bayesmodels.sampling.warping import Warped
 
@@ -85,6 +86,11 @@ class Guided(Warped):
         if self._method == "metropolis":
             return ("metropolis",)
         return ("metropolis", "nuts") if _is_near_normal(self._guide) else ("nuts",)
+
+    def first_proposal(self, rng: np.random.Generator) -> Adaptation:
+        """Only the variances and the extras are far from normal: nested sds lie on a bent ridge."""
+        leading = min(self._guide.outer, MAX_REFITTED_SIZE)
+        return replace(super().first_proposal(rng), leading=leading)
 
     def sampler(
         self,

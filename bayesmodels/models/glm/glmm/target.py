@@ -212,7 +212,10 @@ class GlmmTarget(Target):
         factors = problem.factors(points[:, : problem.random.size])
         loadings, log_jacobian = problem.prior.loadings(factors, problem.basis)
         prior = self.prior_weight * stacks.gram(loadings)[..., :-1]
-        return factors, loadings, log_jacobian, stacks.cholesky(self.working.system(factors, prior))
+        # Along a slice of w the variances stay the same, and one factorisation serves.
+        part = slice(None if np.ptp(points[:, : problem.random.size], axis=0).any() else 1)
+        system = self.working.system([factor[part] for factor in factors], prior[part])
+        return factors, loadings, log_jacobian, stacks.cholesky(system)
 
     def _gamma(self, points: Array, lower: Array) -> tuple[Array, Array | float]:
         normal = stacks.back_substitute(lower, lower[:, -1] + points[:, self.outer :])
