@@ -19,10 +19,8 @@ from bayesmodels.search.enumeration import Scored
 from bayesmodels.search.space import ModelSpace
 from bayesmodels.spec.base import ModelSpec
 from bayesmodels.spec.posterior import Posterior
-from bayesmodels.spec.submodels import Submodels
+from bayesmodels.spec.submodels import SAMPLED_WHOLE, Submodels
 
-_ALL_UP_TO = 32
-"""A space this small is cheap enough to sample whole."""
 _ROUND = 8
 """Models sampled between checks. It is fixed, so that the result does not depend on the workers."""
 _MAX_REFINED = 200
@@ -71,7 +69,7 @@ def _first_to_refine(
     masks: np.ndarray, log_weights: np.ndarray, terms: int, rng: np.random.Generator
 ) -> set[int]:
     order = np.argsort(-log_weights, kind="stable")
-    chosen = set(order if len(masks) <= _ALL_UP_TO else order[:_ROUND])
+    chosen = set(order if len(masks) <= SAMPLED_WHOLE else order[:_ROUND])
     # The best model with each term, and without it, decide the Bayes factors for inclusion.
     bits = masks[order] >> np.arange(terms)[:, None] & 1
     chosen |= {*order[bits.argmax(axis=1)], *order[bits.argmin(axis=1)]}

@@ -131,8 +131,11 @@ class Lattice:
         """The sum of the terms, with its error."""
         shares = normalised(self.log_terms)
         directions = np.array(list(itertools.product((0, 1, -1), repeat=len(self.centre)))[1:])
-        phases = directions @ self.indices.T
-        low, high = (np.abs(np.exp(1j * each * phases) @ shares).max() for each in _FREQUENCIES)
+        totals = [
+            np.bincount(phases - phases.min(), shares) for phases in directions @ self.indices.T
+        ]
+        waves = np.exp(1j * np.outer(_FREQUENCIES, np.arange(max(map(len, totals)))))
+        low, high = np.abs([waves[:, : len(each)] @ each for each in totals]).max(axis=0)
         spans_left = (_STATED_FREQUENCY - _FREQUENCIES[1]) / np.ptp(_FREQUENCIES)
         # Each axis has two frequencies of opposite sign.
         spacing_error = 2 * len(self.centre) * high * min(high / low, 1.0) ** spans_left

@@ -16,6 +16,9 @@ from bayesmodels.search.mcmc import ModelChains
 from bayesmodels.search.space import ModelSpace
 from bayesmodels.spec.posterior import Posterior
 
+SAMPLED_WHOLE = 32
+"""A screened space this small is cheap enough to sample whole, whatever its `scores` say."""
+
 
 class Submodels[Spec](ABC):
     """The models of a space, each of which is a ``Spec``: the family's kind of `ModelSpec`."""

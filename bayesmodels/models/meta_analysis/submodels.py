@@ -15,7 +15,11 @@ import numpy as np
 
 from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.inputs.terms import Term
-from bayesmodels.models.meta_analysis.posterior import AveragedPosterior, MetaPosterior
+from bayesmodels.models.meta_analysis.posterior import (
+    Approximation,
+    AveragedPosterior,
+    MetaPosterior,
+)
 from bayesmodels.models.meta_analysis.priors import is_normal_mixture
 from bayesmodels.models.meta_analysis.problem import BIAS, EFFECT, HETEROGENEITY, Problem
 from bayesmodels.models.meta_analysis.target import EVIDENCE_SE, MetaTarget
@@ -114,6 +118,7 @@ class MetaSubmodels[Spec](Submodels[Spec]):
         target_se = TARGET_SE if self._full.moderators else EVIDENCE_SE
         masks = np.array(list(space.by_mask))
         logs, errors, problems = np.zeros(len(masks)), np.zeros(len(masks)), []
+        located: dict[frozenset[str], Approximation] = {}
         for i, mask in enumerate(track(masks.tolist(), "Scoring models")):
             problem, kept = self._problem(mask)
             problem = problem.keeping(kept)
@@ -121,7 +126,10 @@ class MetaSubmodels[Spec](Submodels[Spec]):
                 logs[i] = MetaPosterior(problem).log_evidence
                 continue
             settings = Settings(seed=self._search.seed).branch(Stream.SUBMODEL, mask)
-            found = Engine(MetaTarget(problem), settings).integrate(target_se=target_se)
+            unbiased = frozenset(space.by_mask[mask].features) - {BIAS}
+            target = MetaTarget(problem, located.get(unbiased))
+            located[unbiased] = target.typical
+            found = Engine(target, settings).integrate(target_se=target_se)
             logs[i], errors[i] = found.value.log, found.value.error
             problems += [f"for {space.by_mask[mask].name}, {text}" for text in found.problems]
         self.problems = tuple(problems)

@@ -78,8 +78,10 @@ class MetaTarget(Target):
 
     lattice_se = EVIDENCE_SE
 
-    def __init__(self, problem: Problem, is_sheared: bool = True) -> None:
-        self.problem, self.typical = problem, approximation(problem)
+    def __init__(
+        self, problem: Problem, typical: Approximation | None = None, is_sheared: bool = True
+    ) -> None:
+        self.problem, self.typical = problem, typical or approximation(problem)
         studies, typical = problem.studies, self.typical
         self._mu = self._tau = None
         if problem.fixed_mu is None:
@@ -195,7 +197,7 @@ class MetaTarget(Target):
 
     def joint(self) -> Target:
         """Under shear, mu would depend on the account that is drawn, and not on the point alone."""
-        return MetaTarget(self.problem, is_sheared=len(self._accounts) == 1)
+        return MetaTarget(self.problem, self.typical, is_sheared=len(self._accounts) == 1)
 
     def starts(self) -> Array:
         """Start from the model without bias, and from strong bias with more heterogeneity."""

@@ -82,6 +82,10 @@ class Rows:
     def weights(self) -> Array:
         return self.design.extras.get("weights", np.ones(self.squares.rows))
 
+    @cached_property
+    def observations(self) -> Observations:
+        return Observations.of([self.design.response])
+
     @property
     def sd(self) -> float:
         """The residual sd of a row of average weight, over σ."""
@@ -158,9 +162,9 @@ class MixedModel(GroupedSpec):
     def observed(self) -> dict[str, Array]:
         return {"y": self.design.response.to_numpy(copy=True)}
 
-    @cached_property
+    @property
     def observations(self) -> Observations:
-        return Observations.of([self.design.response])
+        return self.rows.observations
 
     @property
     def improper(self) -> frozenset[Improper]:

@@ -245,7 +245,7 @@ class _Grouped(ConditionalPrior):
         panels[size:] = self.loadings.T[..., None]
         if factors:
             entries = covariance_entries(self.products.terms, factors)
-            panels[:size] += np.tensordot(self._spread, entries, (0, 0))
+            panels[:size] += self._spread.transpose(1, 2, 0) @ entries
         mixing = self.prior.mixing
         panels[:size] *= mixing.g if isinstance(mixing, FixedG) else np.exp(log_g[:, 0])
         lower = stacks.cholesky(panels.transpose(2, 0, 1))
@@ -283,14 +283,23 @@ class _Blocked(ConditionalPrior):
 
     @cached_property
     def _penalties(self) -> Array:
-        return np.einsum(
-            "ai,abt,bj->ijt", self.loadings, self._precisions, self.loadings, optimize=True
-        )
+        parts = self.loadings.T @ self._precisions.transpose(2, 0, 1) @ self.loadings
+        return np.ascontiguousarray(parts.transpose(1, 2, 0))
+
+    @cached_property
+    def _ranks(self) -> Array | None:
+        """The rank of each block's part of Ω⁻¹, unless an equality ties several blocks."""
+        # The parts add up to I, so they are projections unless they overlap.
+        traces = np.trace(self._precisions)
+        squares = np.sum(self._precisions**2, axis=(0, 1))
+        return traces.round() if np.abs(traces - squares).max() < DEPENDENT else None
 
     def penalty(self, log_g: Array, factors: Factors, sigma: Array) -> Reduced:
         weights = np.exp(-log_g.T)
-        precision = np.tensordot(self._precisions, weights, 1).transpose(2, 0, 1)
-        squares = np.tensordot(self._penalties, weights, 1).transpose(2, 0, 1)
+        squares = (self._penalties @ weights).transpose(2, 0, 1)
+        if self._ranks is not None:
+            return Reduced(log_g @ self._ranks, squares)
+        precision = (self._precisions @ weights).transpose(2, 0, 1)
         return Reduced(-stacks.log_det(stacks.cholesky(precision)), squares)
 
     def declare(self, factors: Sequence[Tensor], sigma: Tensor) -> tuple[Tensor, Tensor]:

@@ -41,7 +41,7 @@ _MAX_STORED = 2**23
 # BLAS outruns a sparse product once this share of the entries are not 0.
 _DENSE_SHARE = 0.15
 # The numbers in the levels' matrices, and in the crossed ones, that are worked on at once.
-_LEVEL_VALUES = 2**17
+_LEVEL_VALUES = 2**18
 _CROSSED_VALUES = 2**18
 
 type Factors = Sequence[Array]
@@ -121,14 +121,6 @@ def block_diagonal(blocks: Array) -> sparse.bsr_array:
     return sparse.bsr_array((np.ascontiguousarray(blocks), np.arange(count), np.arange(count + 1)))
 
 
-def _triangle(size: int) -> tuple[Array, Array, Array]:
-    """List the rows and columns of a symmetric matrix's triangle, and each entry's place there."""
-    rows, columns = np.triu_indices(size)
-    places = np.empty((size, size), dtype=np.intp)
-    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
-    return rows, columns, places
-
-
 @dataclass(frozen=True, eq=False)
 class _Blocks:
     """The first step of the elimination."""
@@ -149,24 +141,30 @@ class _Blocks:
         return np.bincount(self.patterns)
 
     @cached_property
+    def _own(self) -> tuple[Array, Array, Array]:
+        """A triangle of a block's matrix."""
+        return stacks.triangle(self.layout.width)
+
+    @cached_property
     def _loadings(self) -> Array:
-        """The matrix that turns `covariance_entries` into every R G R′."""
-        count, width, _ = self.roots.shape
+        """The matrix that turns `covariance_entries` into a triangle of every R G R′."""
+        (count, width, _), (first, second, _) = self.roots.shape, self._own
         parts = []
         for term, span in zip(self.terms, self.layout.spans, strict=True):
             own = self.roots[:, :, span].reshape(count, width, -1, term.width)
             rows, columns = term.entries
-            parts.append(np.einsum("cise,cjse->ijce", own[..., rows], own[..., columns]))
-        return np.concatenate(parts, axis=-1).reshape(width * width * count, -1)
+            whole = np.einsum("cise,cjse->ijce", own[..., rows], own[..., columns])
+            parts.append(whole[first, second])
+        return np.concatenate(parts, axis=-1).reshape(len(first) * count, -1)
 
     def _inverses(self, factors: Factors) -> tuple[Array, Array]:
-        """Return log |V|, and (I + R G R′)⁻¹ by row, column, pattern and point."""
-        count, width, _ = self.roots.shape
+        """Return log |V|, and (I + R G R′)⁻¹ by entry of its triangle, pattern and point."""
+        first, _, places = self._own
         entries = covariance_entries(self.terms, [factors[k] for k in self.layout.members])
-        matrices = (self._loadings @ entries).reshape(width, width, count, -1)
-        for i in range(width):
-            matrices[i, i] += 1.0
-        return self._counts @ stacks.invert_in_place(matrices), matrices
+        triangles = (self._loadings @ entries).reshape(len(first), len(self.roots), -1)
+        for place in places.diagonal():
+            triangles[place] += 1.0
+        return self._counts @ stacks.invert_in_place(triangles, places), triangles
 
     @cached_property
     def _projections(self) -> Array | sparse.csr_array:
@@ -180,11 +178,11 @@ class _Blocks:
     @cached_property
     def _upper(self) -> tuple[Array, Array, Array]:
         """A triangle of W′V⁻¹W."""
-        return _triangle(self._projections.shape[1])
+        return stacks.triangle(self._projections.shape[1])
 
     @cached_property
     def _sums(self) -> Array | sparse.csr_array | None:
-        """The matrix that turns a triangle of `_inverses` into that, unless it is too large."""
+        """The matrix that turns `_inverses` into that, unless it is too large."""
         count, width, _ = self.roots.shape
         size = self._projections.shape[1]
         by_block = self._projections.reshape((self.layout.count, width * size))
@@ -205,7 +203,7 @@ class _Blocks:
             alike = by_block[order[starts[chosen, None] + np.arange(blocks)]]
             products = (alike.mT @ alike).reshape(len(chosen), width, len(places), width, -1)
             sums[..., chosen] = products[:, :, rows, :, columns].transpose(0, 2, 3, 1)
-        first, second = np.triu_indices(width)
+        first, second, _ = self._own
         folded = sums[:, first, second] + (first < second)[:, None] * sums[:, second, first]
         return folded.reshape(len(rows), -1)
 
@@ -220,7 +218,7 @@ class _Blocks:
         products = (apart.T @ by_block).tocoo()
         pattern, a, i = np.unravel_index(products.row, (count, width, size))
         b, j = np.divmod(products.col, size)
-        pairs = _triangle(width)[2]
+        pairs = self._own[2]
         where = places[i, j][i <= j], (pairs[a, b] * count + pattern)[i <= j]
         shape = len(rows), (pairs.max() + 1) * count
         return sparse.csc_array((products.data[i <= j], where), shape)
@@ -238,13 +236,12 @@ class _Blocks:
         """Return log |V| and Σⱼ Uⱼ′ (I + Rⱼ G Rⱼ′)⁻¹ Uⱼ."""
         log_det, inverses = self._inverses(factors)
         if self._sums is not None:
-            weights, places = inverses[np.triu_indices(len(inverses))], self._upper[2]
-            weights = weights.reshape(-1, len(log_det))
+            weights, places = inverses.reshape(-1, len(log_det)), self._upper[2]
             if len(places) > _MANY_EFFECTS:  # LAPACK wants each point's matrix in one piece.
                 return Reduced(log_det, (weights.T @ self._sums.T).take(places, axis=1))
             return Reduced(log_det, (self._sums @ weights).take(places, axis=0).transpose(2, 0, 1))
         projections, sums = self._projections, []
-        for by_pattern in inverses.transpose(3, 2, 0, 1):
+        for by_pattern in inverses[self._own[2]].transpose(3, 2, 0, 1):
             found = projections.T @ (block_diagonal(by_pattern[self.patterns]) @ projections)
             sums.append(found.toarray() if sparse.issparse(found) else found)
         return Reduced(log_det, np.array(sums))
@@ -263,7 +260,7 @@ class _Blocks:
         prior = self._times(own, sigma * rng.standard_normal(shape))
         gaps = (self._projections @ weights.T).reshape(shape) - roots @ prior
         gaps -= sigma * rng.standard_normal(shape)
-        inverses = self._inverses(factors)[1][:, :, self.patterns]
+        inverses = self._inverses(factors)[1][self._own[2][..., None], self.patterns]
         pulls = roots.mT @ np.einsum("abjt,jbt->jat", inverses, gaps)
         effects = prior + self._times([stacks.gram(factor) for factor in own], pulls)
         flat = effects.reshape(-1, len(weights))
@@ -373,7 +370,7 @@ class CrossProducts:
     def finish_batch(self) -> int:
         """How many points to take at once in `finish`."""
         left = len(self.within) - sum(self.terms[k].size for k in self._large)
-        return max(min(_CROSSED_VALUES // left**2, _LEVEL_VALUES // 32), 1)
+        return max(min(_CROSSED_VALUES // left**2, _LEVEL_VALUES // 64), 1)
 
     def reduce(self, factors: Factors) -> Reduced:
         """Return log |V| and [X y]′V⁻¹[X y]. With no terms, the stack has one of each."""

@@ -81,20 +81,28 @@ def forward_substitute(factors: Array, vector: Array) -> Array:
     return solved
 
 
-def invert_in_place(matrices: Array) -> Array:
-    """Invert positive definite matrices, which are the *first* two axes; return log determinants.
+def triangle(size: int) -> tuple[Array, Array, Array]:
+    """List the rows and columns of a symmetric matrix's triangle, and each entry's place there."""
+    rows, columns = np.triu_indices(size)
+    places = np.empty((size, size), dtype=np.intp)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return rows, columns, places
 
-    This is Gauss-Jordan elimination, which needs no pivoting on such matrices.
+
+def invert_in_place(triangles: Array, places: Array) -> Array:
+    """Invert positive definite matrices, whose `triangle` is the first axis; return their log dets.
+
+    This is the sweep operator, which keeps the symmetry and needs no pivoting on such matrices.
     """
-    logs = np.zeros(matrices.shape[2:])
-    for k, row in enumerate(matrices):
-        pivot = row[k].copy()
-        logs += np.log(pivot)
-        row[k] = 1.0
-        row /= pivot
-        for i, other in enumerate(matrices):
+    size, logs = len(places), np.zeros(triangles.shape[1:])
+    for k, own in enumerate(places):
+        row = triangles[own]
+        logs += np.log(row[k])
+        row[k] = -1.0
+        scaled = row / triangles[own[k]]
+        for i, start in enumerate(places.diagonal()):
             if i != k:
-                weight = other[k].copy()
-                other[k] = 0.0
-                other -= weight * row
+                triangles[start : start + size - i] -= row[i] * scaled[i:]
+        triangles[own] = scaled
+    np.negative(triangles, out=triangles)
     return logs

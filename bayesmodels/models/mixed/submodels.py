@@ -13,7 +13,7 @@ from bayesmodels.sampling.progress import track
 from bayesmodels.sampling.warping import Warped
 from bayesmodels.search.enumeration import Scored
 from bayesmodels.search.space import TermSpace
-from bayesmodels.spec.submodels import Submodels
+from bayesmodels.spec.submodels import SAMPLED_WHOLE, Submodels
 
 # Each submodel needs a search for its mode, so more than this cannot be listed.
 _MAX_MODELS = 2**16
@@ -37,6 +37,8 @@ class MixedSubmodels[Spec: LinearSpec](Submodels[Spec]):
 
     def scores(self) -> Iterator[Scored]:
         self.space.require_few_models(_MAX_MODELS)
+        if self.is_screened and not self.space.has_more_than(SAMPLED_WHOLE):
+            return (Scored(masks, np.zeros(len(masks))) for masks in self.space.masks())
         return map(self.score_masks, self.space.masks())
 
     def score_masks(self, masks: Array) -> Scored:
