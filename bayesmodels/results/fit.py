@@ -107,7 +107,8 @@ class Fit(Displayed):
         >>> sorted(fit.add_predictive_groups().children)
         ['log_likelihood', 'observed_data', 'posterior', 'posterior_predictive']
         """
-        add_predictive_groups(self.idata, self._fitted.spec, self._fitted.own_model, self.seed)
+        fitted = self._fitted
+        add_predictive_groups(self.idata, fitted.spec, fitted.own_model, fitted.settings)
         return self.idata
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:

@@ -46,6 +46,7 @@ class Stream(IntEnum):
     BACKTEST = 61
     QUANTITIES = 30
     CONTRASTS = 31
+    REPLICATES = 32
 
 
 @dataclass(frozen=True)
