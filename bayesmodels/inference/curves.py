@@ -144,11 +144,18 @@ def sequential(
         counts = np.unique(
             np.ceil(np.linspace(0, total, min(max_steps, total) + 1)[1:]).astype(int)
         )
+        known = log_bayes_factors(spec, *hypotheses, partial(spec.log_evidence_of_first, counts))
+        logs = np.append(np.full(len(counts) - 1, np.nan) if known is None else known[:-1], np.nan)
         points = [
             (partial(make, n), fitted.settings.branch(Stream.SEQUENTIAL, n).seed)
-            for n in counts.tolist()
+            for n in counts[np.isnan(logs)].tolist()
         ]
-        table = pd.DataFrame(_follow(points, headline, hypotheses, "Adding observations"), counts)
+        others = iter(_follow(points, headline, hypotheses, "Adding observations"))
+        rows = [
+            next(others) if np.isnan(log) else {"log_bf": log, "error": 0.0, "note": ""}
+            for log in logs
+        ]
+        table = pd.DataFrame(rows, counts)
     table.iloc[-1] = list(comparison_row(headline).values())
     return table.rename_axis("n")
 

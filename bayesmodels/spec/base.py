@@ -219,6 +219,13 @@ class ModelSpec(ABC):
         """
         return None
 
+    def log_evidence_of_first(self, counts: Array, region: Region | None) -> Array | None:
+        """Do as `sequential_log_evidence` does, for some increasing numbers of observations.
+
+        Those that get NaN are fitted on their own.
+        """
+        return None
+
     # Marginal means, contrasts and effects
 
     @property

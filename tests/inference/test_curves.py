@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ from pytest import approx
 from scipy import special, stats
 
 import bayesmodels as bm
+from bayesmodels.inference.repeated import log_bayes_factors
 from tests.oracles import tolerance
 
 rng = np.random.default_rng(0)
@@ -205,3 +208,37 @@ def test_a_log_linear_table_grows_by_individuals_and_never_by_cells():
     half = fit.sequential("a:b = 0", outcomes=people, steps=2).table.loc[40]
     expected = bm.fit(bm.loglinear("~ a*b", people[:40]), seed=2).bayes_factor("a:b = 0")
     assert abs(half.log_bf - expected.log) < 4 * np.hypot(half.error, expected.error) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "hypothesis", "is_at_once"),
+    [
+        ("y ~ x + z + g", {}, "x = 0", True),
+        ("y ~ x + z + g", {"weights": "w", "missing": "drop"}, "x > 0", True),
+        ("y ~ x", {}, "x != 0", True),
+        ("y ~ log(w) * C(g)", {"prior": bm.GPrior()}, "log(w):C(g) = 0", True),
+        ("y ~ x + z + offset(w)", {"prior": bm.GPrior(40)}, "x = z", True),
+        ("y ~ x + lag(y)", {"prior": bm.HyperG(), "missing": "drop"}, "x < 0", True),
+        ("y ~ x + z", {}, "x = 0.5", False),
+        ("y ~ x + bs(z, df=4)", {}, "x = 0", False),
+        ("center(y) ~ x", {"prior": bm.ZellnerSiow(intercept="shrunk")}, "x = 0", False),
+    ],
+)
+def test_a_regressions_curve_is_that_of_refits(formula, options, hypothesis, is_at_once):
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"x": rng.normal(1e5, 1, 40), "z": rng.normal(size=40)})
+    data["g"], data["w"] = [*"ab" * 8, *"abc" * 8], rng.uniform(0.5, 2, 40)
+    data["y"] = 3 * data.x + data.z + rng.normal(size=40)
+    if "weights" in options:
+        data.loc[[0, 11], "z"], data.loc[20, "w"] = np.nan, 0.0
+    fit = bm.fit(bm.regression(formula, data, **options))
+    curve = fit.sequential(hypothesis, steps=8).table
+    for n in curve.index:
+        try:
+            first = bm.fit(bm.regression(formula, data[:n], **options))
+            log, note = first.bayes_factor(hypothesis).log, ""
+        except bm.InputError as error:
+            log, note = np.nan, str(error)
+        assert (curve.log_bf[n], curve.note[n]) == (approx(log, abs=1e-7, nan_ok=True), note)
+    at_once = partial(fit.model.spec.log_evidence_of_first, np.array([30]))
+    assert (log_bayes_factors(fit.model.spec, hypothesis, None, at_once) is not None) == is_at_once

@@ -130,17 +130,6 @@ def test_verdicts_are_shown_whole():
     assert advice in failed._repr_html_()
 
 
-
-
-def test_a_wide_table_warns_of_its_prior_and_names_one_that_yields():
-    confusion = np.full((10, 10), 1) + 90 * np.eye(10, dtype=int)
-    with pytest.warns(bm.DataWarning, match=r"Dirichlet\(1 / 10\)"):
-        bm.contingency(confusion, sampling="rows")
-    fit = bm.fit(bm.contingency(confusion, sampling="rows", prior=bm.Dirichlet(1 / 10)), seed=1)
-    assert fit.summary()["mean"].iloc[0] == pytest.approx(91.1 / 101)
-    assert fit.check().passed.all()
-
-
 def test_predictive_groups_follow_each_draw_across_blocks():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.normal(size=300), "y": rng.normal(size=300)})

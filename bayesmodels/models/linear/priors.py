@@ -11,7 +11,7 @@ and a normal prior keeps its marginal.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -100,6 +100,8 @@ class ZellnerPrior(LinearPrior):
     level: np.ndarray | None = None
     """Without an intercept, any coefficients that give the constant 1. The prior is then flat
     along this one direction, and not on the first coefficient."""
+    grows_with_rows: bool = field(default=False, kw_only=True)
+    """Whether g was made in proportion to the number of rows."""
 
     def subsets(self, columns: np.ndarray) -> Self:
         level = None if self.level is None else self.level[columns]
@@ -289,10 +291,12 @@ def read_prior(
         case priors.GPrior(g, mean):
             mean = by_column(mean or 0.0, columns, "GPrior's mean", skip=skip, default=0.0)
             label = f"{prior!r}, with g = n = {rows:.0f}" if g is None else repr(prior)
-            return ZellnerPrior(mean, flat, FixedG(g or rows), level), label + rest
+            found = ZellnerPrior(mean, flat, FixedG(g or rows), level, grows_with_rows=g is None)
+            return found, label + rest
         case priors.ZellnerSiow(scale, df):
             mixing = InverseGammaG.zellner_siow(rows, scale, df)
-            return ZellnerPrior(zero, flat, mixing, level), f"{prior!r}, with n = {rows:.0f}{rest}"
+            found = ZellnerPrior(zero, flat, mixing, level, grows_with_rows=True)
+            return found, f"{prior!r}, with n = {rows:.0f}{rest}"
         case priors.HyperG(a):
             return ZellnerPrior(zero, flat, HyperGDensity(a), level), f"{prior!r}{rest}"
         case priors.InverseG():

@@ -4,9 +4,9 @@ The data enter only through the triangular factor of [X y]. The priors of `linea
 in closed form, up to an integral over g or σ that quadrature does, so nothing here is sampled.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any, Self
 
@@ -27,15 +27,17 @@ from bayesmodels.models.linear import coefficients, scales, wording
 from bayesmodels.models.linear.adequacy import Equation, adequacy_checks
 from bayesmodels.models.linear.contrasts import exact_tests
 from bayesmodels.models.linear.posterior import Elliptical, LinearPosterior, log_half_space
-from bayesmodels.models.linear.priors import NormalPrior, ZellnerPrior, read_prior
+from bayesmodels.models.linear.priors import CoefficientPrior, NormalPrior, ZellnerPrior, read_prior
 from bayesmodels.models.linear.responses import rows_to_predict, with_response
 from bayesmodels.models.linear.spec import LinearSpec
+from bayesmodels.models.linear.updates import Update
 from bayesmodels.models.mixed import sd_priors
 from bayesmodels.models.mixed.effects import RandomEffects
 from bayesmodels.models.mixed.model import MixedModel
 from bayesmodels.models.mixed.planning import plan_by_layout
 from bayesmodels.models.regression import priors
 from bayesmodels.models.regression.posterior import RegressionPosterior
+from bayesmodels.models.regression.running import RunningUpdate, is_row_by_row, running_squares
 from bayesmodels.models.regression.submodels import RegressionSubmodels
 from bayesmodels.numerics.arrays import Draws, blocks
 from bayesmodels.numerics.g_mixtures import FixedG, InverseGammaG
@@ -54,6 +56,9 @@ from bayesmodels.spec.scores import score_normals
 from bayesmodels.spec.story import Story
 from bayesmodels.spec.studies import LogBayesFactor, Simulated, Study
 from bayesmodels.spec.submodels import Search, Submodels
+
+# A curve holds a few arrays of points × columns² numbers, unless they would be larger than this.
+_MAX_RUNNING_VALUES = 2**23
 
 
 def _plan(study: Study, log_bf: LogBayesFactor, **options: Any) -> Simulated:
@@ -296,8 +301,32 @@ class Regression(LinearSpec, ExactSpec):
 
     def batch_log_evidence(self, specs: Sequence[Self], region: Region | None) -> np.ndarray | None:
         squares = LeastSquares(np.array([spec.squares.factor for spec in specs]), self.squares.rows)
+        return self._log_evidences(squares, region, lambda prior, each: prior.update(each))
+
+    def log_evidence_of_first(self, counts: np.ndarray, region: Region | None) -> np.ndarray | None:
+        design, size = self.design, self.squares.size
+        if self.batch_key is None or not (self.has_intercept and is_row_by_row(design)):
+            return None
+        if len(counts) * size**2 > _MAX_RUNNING_VALUES:
+            return None
+        ends, logs = np.cumsum(design.used_rows)[counts - 1], np.full(len(counts), np.nan)
+        matrix, y = self.select_columns(design.matrix), design.net_response.to_numpy()
+        squares, is_sound = running_squares(matrix, y, design.extras.get("weights"), ends)
+        update = partial(RunningUpdate.of, total=self.squares.rows)
+        if not is_sound.any() or (found := self._log_evidences(squares, region, update)) is None:
+            return None
+        logs[is_sound] = found
+        return logs
+
+    def _log_evidences(
+        self,
+        squares: LeastSquares,
+        region: Region | None,
+        update: Callable[[CoefficientPrior, LeastSquares], Update],
+    ) -> np.ndarray | None:
+        """Return a hypothesis's log evidence in each of a batch of problems like this one."""
         if region is None:
-            return self.prior.update(squares).log_evidence
+            return update(self.prior, squares).log_evidence
         if region.involved[-1] >= squares.size:
             return None
         region = region.leading(squares.size)
@@ -305,12 +334,12 @@ class Regression(LinearSpec, ExactSpec):
             smaller, offset, basis = self.substituted(region)
             if not np.array_equal(offset, self.prior.mean):
                 return None  # The smaller model's prior has a centre that depends on the data.
-            return smaller.prior.update(squares.substitute(offset, basis)).log_evidence
+            return update(smaller.prior, squares.substitute(offset, basis)).log_evidence
         if len(region) > 1:
             return None
         # Only a half of the space, cut at the prior's centre, has a prior probability.
-        update = self.prior.update(squares)
-        return update.log_evidence + np.log(2) + log_half_space(update, *next(iter(region)))
+        whole = update(self.prior, squares)
+        return whole.log_evidence + np.log(2) + log_half_space(whole, *next(iter(region)))
 
     def prior_probability(self, inequalities: Region, rng: np.random.Generator) -> Estimate:
         return priors.prior_probability(self.prior, self.squares, inequalities, rng)
