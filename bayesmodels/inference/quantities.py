@@ -102,10 +102,10 @@ class Quantity:
 
         A prior that is improper only through σ is taken at σ's posterior median.
         """
-        bins = [Interval(lower, upper, with_upper=False) for lower, upper in pairwise(edges)]
         try:
             if self._prior:
-                return np.exp([self._prior.log_mass(each) for each in bins])
+                return self._prior.masses(edges)
+            bins = (Interval(lower, upper, with_upper=False) for lower, upper in pairwise(edges))
             return np.array([self._prior_mass(each) for each in bins])
         except (InputError, NotImplementedError):  # The prior is improper, or has no sampler.
             return None

@@ -191,6 +191,11 @@ class Mapped(Derived):
         logs = [self.base.log_mass(each) for each in self.function.preimage(interval)]
         return min(float(log_sum(np.array(logs))), 0.0)
 
+    def masses(self, edges: Array) -> Array:
+        if not _is_simple(self):
+            return super().masses(edges)
+        return np.diff(_tail(self, edges, above=False))
+
     def quantile(self, quantiles: Array) -> Array:
         if not (branch := self.branch):
             return self._inverted(quantiles, self.function(self.base.quantile(_SKETCH)))

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,6 +41,11 @@ class Marginal(ABC):
     @abstractmethod
     def log_mass(self, interval: Interval) -> float:
         """Return the log probability of an interval, however narrow or far out it is."""
+
+    def masses(self, edges: np.ndarray) -> np.ndarray:
+        """Return the probability from each edge up to the next, well enough to plot."""
+        bins = (Interval(lower, upper, with_upper=False) for lower, upper in pairwise(edges))
+        return np.exp([self.log_mass(each) for each in bins])
 
     def mean_and_sd(self) -> tuple[float, float]:
         """Return both moments: inf for one that diverges, NaN for one that is undefined."""
@@ -133,6 +139,10 @@ class Density(Marginal):
         if log < self.log_total + 30 - self.depth:
             log = replace(self, within=self.within & interval).log_total
         return min(float(log) - self.log_total, 0.0)
+
+    def masses(self, edges: np.ndarray) -> np.ndarray:
+        t = self.axis.to_t(edges)
+        return np.exp(self.panels.log_between(t[:-1], t[1:]) - self.log_total)
 
 
 @dataclass(frozen=True, eq=False)

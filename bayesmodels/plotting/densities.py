@@ -103,7 +103,9 @@ def _masses(marginal: Marginal, edges: Array, atom: float | None) -> Array:
     if isinstance(marginal, Atoms):
         values, weights = marginal.points()
         return np.histogram(values, edges, weights=weights * (values != atom))[0]
-    cuts = edges if atom is None or not edges[0] < atom < edges[-1] else np.union1d(edges, atom)
+    if atom is None:
+        return marginal.masses(edges)
+    cuts = np.union1d(edges, atom) if edges[0] < atom < edges[-1] else edges
     pieces = (Interval(a, b, with_lower=False, with_upper=False) for a, b in pairwise(cuts))
     masses = np.exp([marginal.log_mass(piece) for piece in pieces])
     return np.add.reduceat(masses, np.searchsorted(cuts, edges[:-1]))

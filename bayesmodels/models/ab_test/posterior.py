@@ -80,9 +80,12 @@ class TwoArms:
         failures = self.trials - self.successes
         return np.array([failures[0] + self.successes[1], self.successes[0] + failures[1]])
 
-    def log_joint(self, first: Array, second: Array) -> Array:
-        """Return the log of the baseline's prior times the binomial kernels, at two log odds."""
-        log = self.baseline.log_pdf((first + second) / 2)
+    def log_joint(self, first: Array, second: Array, beta: Array | None = None) -> Array:
+        """Return the log of the baseline's prior times the binomial kernels, at two log odds.
+
+        Where their mean ``beta`` is known it should be given, as a huge ψ rounds it out of them.
+        """
+        log = self.baseline.log_pdf((first + second) / 2 if beta is None else beta)
         for log_odds, successes, trials in zip(
             (first, second), self.successes, self.trials, strict=True
         ):
@@ -93,7 +96,7 @@ class TwoArms:
     def given(self, psi: Array) -> LogIntegrand:
         """Return the log density of β, with a row for each ψ."""
         half = psi[:, None] / 2
-        return lambda beta: self.log_joint(beta - half, beta + half)
+        return lambda beta: self.log_joint(beta - half, beta + half, beta)
 
     def rule(self, psi: Array, log_weights: Array | None = None) -> Rule:
         """Integrate β out at each ψ. With weights, only the rows that then matter are refined."""
