@@ -101,7 +101,7 @@ def numbers(values: Any, name: str) -> pd.Series:
         present = series.dropna()
         odd = next((v for v in present if not isinstance(v, int | float)), present.iloc[0])
         hint = " Convert text with pandas.to_numeric." if isinstance(odd, str) else ""
-        raise InputError(f"{name} must hold numbers, but holds values such as {odd!r}.{hint}")
+        raise InputError(f"{name} must hold numbers, but holds values such as {odd!r:.60}.{hint}")
     if series.dtype != np.float64:
         floats = series.to_numpy(dtype=float, na_value=np.nan)
         series = pd.Series(floats, index=series.index, name=series.name, copy=False)
@@ -139,10 +139,16 @@ def aligned(values: Any, name: str, index: pd.Index, *, labelled: bool = True) -
 
 def pairs(x: Any, y: Any, missing: str) -> tuple[pd.Series, pd.Series, np.ndarray]:
     """Line y up with x, by label if both have labels, and mark the pairs that are complete."""
-    first, second = numbers(x, "x"), numbers(y, "y")
+    first, second = numbers(x, called(x, "x")), numbers(y, called(y, "y"))
     by_label = has_labels(x) and has_labels(y) and not _are_halves(first.index, second.index)
     second = aligned(second, "y", first.index, labelled=by_label)
-    return first, second, complete_rows({"x": first, "y": second}, missing)
+    return first, second, complete_rows({called(x, "x"): first, called(y, "y"): second}, missing)
+
+
+def called(values: Any, argument: str) -> str:
+    """Name an argument in a message, with the name of the column that it holds."""
+    name = getattr(values, "name", None)
+    return f"{argument} ({name!r:.60})" if isinstance(name, str) and name != argument else argument
 
 
 def _are_halves(first: pd.Index, second: pd.Index) -> bool:

@@ -18,6 +18,7 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import pandas_arguments
+from bayesmodels.inputs.calls import misfit
 from bayesmodels.priors import Prior
 
 MAX_COPIED_CELLS = 2**22
@@ -70,7 +71,10 @@ def factory[**P](
 
         @wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> pm.Model:
-            given = signature.bind(*args, **kwargs)
+            try:
+                given = signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise misfit(name, signature, kwargs, str(error)) from None
             converted = pandas_arguments(given.arguments)
             given.arguments.update({key: _private(value) for key, value in converted.items()})
             model = function(*given.args, **given.kwargs)

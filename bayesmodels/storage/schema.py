@@ -163,7 +163,13 @@ MODELS = {
         "proportion", successes="successes", trials="trials", prior="prior", missing="missing"
     ),
     "normal_mean": _entry(
-        "normal_mean", y="y", sigma="sigma", reference="reference", prior="prior", missing="missing"
+        "normal_mean",
+        y="y",
+        data="data",
+        sigma="sigma",
+        reference="reference",
+        prior="prior",
+        missing="missing",
     ),
     "mean_difference": _entry(
         "mean_difference",

@@ -17,8 +17,9 @@ from bayesmodels.hypotheses.expressions import Linear
 from bayesmodels.hypotheses.parameters import Parameters
 from bayesmodels.hypotheses.regions import Region
 from bayesmodels.inputs.arrays import has_labels, numbers
+from bayesmodels.inputs.calls import COUNTING
 from bayesmodels.models.ab_test.posterior import AbPosterior, TwoArms
-from bayesmodels.models.proportions.model import Counts, Proportion, proportion
+from bayesmodels.models.proportions.model import Counts, Proportion, proportion, require_no_names
 from bayesmodels.models.proportions.updates import log_choose
 from bayesmodels.numerics.arrays import Array, Draws
 from bayesmodels.numerics.functions import EXP
@@ -305,13 +306,11 @@ def ab_test(
     >>> round(fit.bayes_factor("p[B] > p[A]", against="p[B] = p[A]").value, 1)
     5.3
     """
-    if isinstance(successes, str):
-        raise InputError(
-            "ab_test takes counts, not a formula. From a table with a row for each person: "
-            "groups = data.groupby('arm').outcome, and then ab_test(groups.sum(), groups.count())."
-        )
+    require_no_names(successes, "ab_test")
     if any(numbers(*each).hasnans for each in [(successes, "successes"), (trials, "trials")]):
         raise InputError("An A/B test needs both groups' successes and trials, but one is missing.")
+    if len(given := numbers(successes, "successes")) > 2 and given.max() == 1:
+        raise InputError(f"ab_test was given {len(given):,} values of 0 and 1. {COUNTING}")
     counts = proportion(successes, trials).spec
     if len(counts.trials) != 2:
         raise InputError(

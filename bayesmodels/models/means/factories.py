@@ -1,7 +1,9 @@
 """The factories for one mean and for a difference of means, and their planned studies."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,13 @@ from bayesmodels.errors import InputError
 from bayesmodels.inputs.arrays import pairs
 from bayesmodels.inputs.options import choice, number
 from bayesmodels.models.means.known_sigma import KnownSigmaMean
-from bayesmodels.models.means.long_data import read_long_data, table_of_formula
+from bayesmodels.models.means.long_data import (
+    is_by_group,
+    named_samples,
+    read_long_data,
+    require_samples,
+    table_of_formula,
+)
 from bayesmodels.models.means.model import Means
 from bayesmodels.models.means.samples import (
     Sample,
@@ -48,7 +56,8 @@ def _plan_difference(study: Study, log_bf: LogBayesFactor, **options: Any) -> Si
 
 @factory("y", planner=_plan_mean)
 def normal_mean(
-    y: ArrayLike | Summary,
+    y: ArrayLike | Summary | str,
+    data: pd.DataFrame | None = None,
     *,
     sigma: float | None = None,
     reference: float = 0,
@@ -59,8 +68,10 @@ def normal_mean(
 
     Parameters
     ----------
-    y : array-like or Summary
-        The observations, or their summary statistics.
+    y : array-like, Summary or str
+        The observations, their summary statistics, or the name of their column.
+    data : pandas.DataFrame, optional
+        The table that has that column.
     sigma : float, optional
         The standard deviation, if it is known. Otherwise σ² has the prior 1/σ².
     reference : float
@@ -83,23 +94,39 @@ def normal_mean(
     >>> round(fit.bayes_factor("mu = 0").inverse().value, 2)
     10.72
     """
+    if data is not None and np.ndim(data) < 2 and not isinstance(data, Mapping):
+        raise InputError(
+            "normal_mean takes one sample. Give its null value as reference=, or compare two "
+            "samples with bm.mean_difference."
+        )
+    chosen: dict[str, Any] = {}
+    if isinstance(y, str):
+        y, other = named_samples(y, None, data)
+        if other is not None:
+            raise InputError(
+                "normal_mean takes one column. For two groups, use bm.mean_difference."
+            )
+        chosen = {"y": y, "data": None}
+    elif data is not None:
+        raise InputError("With data, y is the name of one of its columns.")
     sample = read_sample(y, "y", missing)
     reference = number(reference, "reference")
     if sigma is None:
         require_variation([sample], equal_variance=True)
         prior = EffectSize() if prior is None else prior
-        return build(Means((sample,), "mu", reference, _prior(prior, "mu")), prior=prior)
+        return build(Means((sample,), "mu", reference, _prior(prior, "mu")), prior=prior, **chosen)
     sigma = number(sigma, "sigma", above=0)
     if isinstance(prior, EffectSize):
-        return build(KnownSigmaMean(sample, sigma, FlatPrior("")).with_effect(prior, reference))
+        flat = KnownSigmaMean(sample, sigma, FlatPrior(""))
+        return build(flat.with_effect(prior, reference), **chosen)
     prior = Flat() if prior is None else prior
-    return build(KnownSigmaMean(sample, sigma, scalar_prior(prior, "mu")), prior=prior)
+    return build(KnownSigmaMean(sample, sigma, scalar_prior(prior, "mu")), prior=prior, **chosen)
 
 
 @factory("x", "y", planner=_plan_difference)
 def mean_difference(
     x: ArrayLike | Summary | str,
-    y: ArrayLike | Summary | pd.DataFrame | None = None,
+    y: ArrayLike | Summary | str | pd.DataFrame | None = None,
     *,
     data: pd.DataFrame | None = None,
     paired: bool = False,
@@ -116,7 +143,7 @@ def mean_difference(
         The two samples. Or a formula such as ``"len ~ supp"`` and its table, for the first level
         of the factor minus the second: in a Categorical's order, and otherwise sorted.
     data : pandas.DataFrame, optional
-        The table of a formula, if it is not given second.
+        The table of a formula, if it is not given second. Or x and y may name two of its columns.
     paired : bool
         Whether the values come in pairs, so that the model is that of their differences. Two
         Series pair by label, but two parts of a table, with other row numbers, by position.
@@ -162,6 +189,10 @@ def mean_difference(
     choice(equal_variance, "equal_variance", (True, False))
     choice(paired, "paired", (True, False))
     long_data, chosen = None, {}
+    if isinstance(x, str) and not is_by_group(x, y):
+        x, y = named_samples(x, y, data)
+        data, chosen = None, {"x": x, "y": y, "data": None}
+    require_samples(x, y)
     if isinstance(x, str):
         table = table_of_formula(y, data, paired, subject)
         long_data = read_long_data(x, table, subject, missing)
@@ -170,7 +201,8 @@ def mean_difference(
     elif y is None or data is not None or subject is not None:
         raise InputError(
             "mean_difference takes two samples, or else a formula such as 'len ~ supp' and a "
-            "table. data= and subject= go only with a formula."
+            "table. data= goes only with names, and subject= only with a formula. For one sample, "
+            "use bm.normal_mean."
         )
     elif paired:
         samples = (_differences(x, y, missing),)
@@ -184,6 +216,11 @@ def mean_difference(
 
 
 def _prior(prior: Any, name: str) -> EffectSize | ScalarPrior:
+    if isinstance(prior, Real | str):
+        raise InputError(
+            f"{prior!r:.60} is not a prior. For a Cauchy prior on the effect size, pass its scale "
+            "to bm.EffectSize: BayesFactor's 'medium' is 0.707, 'wide' 1 and 'ultrawide' 1.414."
+        )
     return prior if isinstance(prior, EffectSize) else scalar_prior(prior, name)
 
 

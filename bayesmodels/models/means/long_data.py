@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesmodels.errors import InputError
-from bayesmodels.inputs.arrays import complete_rows
+from bayesmodels.errors import InputError, warn
+from bayesmodels.inputs.arrays import complete_rows, holds_numbers
+from bayesmodels.inputs.columns import looks_like_groups, named_columns, names_in
 from bayesmodels.inputs.formula_text import Formula
 from bayesmodels.inputs.formulas import (
     TidyTable,
@@ -88,17 +90,45 @@ def sizes_so_far(samples: Sequence[Sample], table: LongData | None) -> list[np.n
     return [-(-np.arange(1, total + 1) * sample.n // total) for sample in samples]
 
 
+def is_by_group(first: str, second: Any) -> bool:
+    """Tell a formula such as ``len ~ supp`` from the names of samples, and from ``len ~ 1``."""
+    return not isinstance(second, str) and first.partition("~")[2].strip() not in ("", "1")
+
+
+def named_samples(first: str, second: Any, data: Any) -> tuple[pd.Series, pd.Series | None]:
+    """Look up the one or two columns that hold samples."""
+    names, frame = names_in(first, second, data)
+    if len(names) not in (1, 2):
+        raise InputError(f"Name one column or two, not {first!r:.60}.")
+    x, *others = named_columns(frame, names)
+    return x, others[0] if others else None
+
+
+def require_samples(x: Any, y: Any) -> None:
+    """Catch a null value, or a column of group labels, in the place of the second sample."""
+    if isinstance(y, str) and not isinstance(x, str):
+        raise InputError(f"y is the text {y!r:.60}. Give a formula or names first, and then data=.")
+    if isinstance(y, Real) and not isinstance(x, str):
+        raise InputError(
+            f"y is the single number {y:g}. To test one sample against it, pass reference={y:g} to "
+            f"bm.normal_mean or bm.rank_test. For a sample of one value, pass [{y:g}]."
+        )
+    if looks_like_groups(y, x):
+        advice = f"To compare its groups, write the formula '{x.name} ~ {y.name}' and its table."
+        if not holds_numbers(y):
+            raise InputError(f"Column {y.name!r} holds labels, and not a second sample. {advice}")
+        warn(f"Column {y.name!r} has only two values, and is taken as a second sample. {advice}")
+
+
 def table_of_formula(second: Any, data: Any, paired: bool, subject: str | None) -> Any:
     """Return the table that a factory was given with a formula, second or as ``data``."""
-    if (second is None) == (data is None) or isinstance(second, str):
-        raise InputError(
-            "A formula needs one table, given second or as data=. For two "
-            "columns of a wide table, pass data.before and data.after."
-        )
+    if (second is None) == (data is None):
+        raise InputError("A formula needs one table, given second or as data=.")
     if paired and subject is None:
         raise InputError(
             "The order of a table's rows is no safe guide to which of them are pairs. Name the "
-            "column that tells whose each row is, as in subject='ID'."
+            "column that tells whose each row is, as in subject='ID'. For a table with a row for "
+            "each pair, name its two columns, as in ('before', 'after', data=data)."
         )
     return data if second is None else second
 

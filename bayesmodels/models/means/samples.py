@@ -18,7 +18,7 @@ from bayesmodels.backend.factory_model import data
 from bayesmodels.backend.structure import setting
 from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.hypotheses.regions import Region
-from bayesmodels.inputs.arrays import clean_floats, complete_rows, numbers
+from bayesmodels.inputs.arrays import called, clean_floats, complete_rows, numbers
 from bayesmodels.inputs.options import choice, number, whole_number
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.marginals import Marginal
@@ -102,8 +102,8 @@ def read_sample(data: Any, name: str, missing: str) -> Sample:
         return Sample(name, data.n, data.mean, squares)
     if (array := clean_floats(data)) is not None:
         return Sample.of(name, array, data if isinstance(data, pd.Series) else None)
-    given = numbers(data, name)
-    values = given[complete_rows({name: given}, missing)]
+    given = numbers(data, called(data, name))
+    values = given[complete_rows({called(data, name): given}, missing)]
     sample = Sample.of(name, values.to_numpy(), values)
     return replace(sample, dropped=len(given) - sample.n)
 

@@ -21,7 +21,7 @@ from pytensor.tensor import TensorVariable
 from scipy import special
 
 from bayesmodels.backend.factory_model import build, data
-from bayesmodels.errors import InputError
+from bayesmodels.errors import InputError, warn
 from bayesmodels.hypotheses.orderings import Factor, ordering_probability
 from bayesmodels.hypotheses.parameters import Parameters
 from bayesmodels.hypotheses.regions import Region
@@ -33,6 +33,7 @@ from bayesmodels.inputs.arrays import (
     numbers,
     require_counts,
 )
+from bayesmodels.inputs.calls import COUNTING
 from bayesmodels.inputs.frames import require_distinct_levels
 from bayesmodels.inputs.options import choice, listing, no_options
 from bayesmodels.inputs.tables import running_counts
@@ -61,6 +62,8 @@ from bayesmodels.spec.studies import LogBayesFactor, Simulated, Study, score_dis
 type Counts = ArrayLike | Mapping[Any, float] | pd.Series
 
 _UNIFORM = Beta(1, 1)
+# More counts of 0 or 1 than this, each out of as many trials as there are counts, are raw outcomes.
+_MAX_PLAUSIBLE = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -525,8 +528,15 @@ def proportion(
     return build(spec, prior=prior)
 
 
+def require_no_names(successes: Any, factory: str) -> None:
+    """Refuse a formula, or a column's name, in the place of counts."""
+    if isinstance(successes, str):
+        raise InputError(f"{factory} needs numbers, not a formula or a name. {COUNTING}")
+
+
 def _read_counts(successes: Any, trials: Any, missing: str) -> tuple[pd.Series, pd.Series, int]:
     """Return the successes and the trials by group, and how many groups were dropped."""
+    require_no_names(successes, "proportion")
     given = trials if has_labels(trials) and not has_labels(successes) else successes
     index = numbers(given, "trials" if given is trials else "successes").index
     if _is_one_number(trials):
@@ -541,6 +551,11 @@ def _read_counts(successes: Any, trials: Any, missing: str) -> tuple[pd.Series, 
         )
     complete = complete_rows(counts, missing)
     hits, totals = (values[complete] for values in counts.values())
+    if len(index) > _MAX_PLAUSIBLE and hits.max() == 1 and (totals == len(index)).all():
+        warn(
+            f"The {len(index):,} values of 0 and 1 are taken as so many groups, each of "
+            f"{len(index):,} trials. If they are the outcomes of one group, pass their sum."
+        )
     require_counts(hits, "successes")
     require_counts(totals, "trials")
     if (hits > totals).any():

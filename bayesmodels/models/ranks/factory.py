@@ -14,7 +14,13 @@ from bayesmodels.inputs.arrays import by_order, pairs
 from bayesmodels.inputs.formulas import formula_for
 from bayesmodels.inputs.frames import as_frame
 from bayesmodels.inputs.options import choice, number
-from bayesmodels.models.means.long_data import read_long_data, table_of_formula
+from bayesmodels.models.means.long_data import (
+    is_by_group,
+    named_samples,
+    read_long_data,
+    require_samples,
+    table_of_formula,
+)
 from bayesmodels.models.means.samples import (
     SUBTRACTION_ERROR,
     Sample,
@@ -56,7 +62,7 @@ def _plan(study: Study, log_bf: LogBayesFactor, **options: Any) -> Simulated:
 @factory(planner=_plan)
 def rank_test(
     x: ArrayLike | str,
-    y: ArrayLike | pd.DataFrame | None = None,
+    y: ArrayLike | str | pd.DataFrame | None = None,
     *,
     data: pd.DataFrame | None = None,
     paired: bool = False,
@@ -78,7 +84,7 @@ def rank_test(
         Categoricals. Or a formula such as ``"len ~ supp"`` and its table, for the first level of
         the factor minus the second.
     data : pandas.DataFrame, optional
-        The table of a formula, if it is not given second.
+        The table of a formula, if it is not given second. Or x and y may name its columns.
     paired : bool
         Whether the values come in pairs, which are matched as in `mean_difference`.
     subject : str, optional
@@ -125,6 +131,10 @@ def rank_test(
     long_data, chosen = None, {}
     if isinstance(x, Summary) or isinstance(y, Summary):
         raise InputError("A summary has no ranks. Pass the values, or use bm.mean_difference.")
+    if isinstance(x, str) and not is_by_group(x, y):
+        x, y = named_samples(x, y, data)
+        data, chosen = None, {"x": x, "y": y, "data": None}
+    require_samples(x, y)
     if isinstance(x, str):
         table = table_of_formula(y, data, paired, subject)
         readable = table if subject else _with_ordinal_response(x, table)
@@ -133,7 +143,7 @@ def rank_test(
         response = long_data.response.to_numpy()
         subtracted = response[long_data.rows[1]] if subject else None
     elif data is not None or subject is not None:
-        raise InputError("data= and subject= go only with a formula, such as 'len ~ supp'.")
+        raise InputError("data= goes only with names, and subject= only with a formula.")
     else:
         samples, subtracted = _read_samples(x, y, paired, missing)
 

@@ -119,15 +119,47 @@ def test_a_replicate_is_a_table_for_the_same_call(options):
 
 
 @pytest.mark.parametrize(
+    ("factory", "names", "options"),
+    [
+        (bm.mean_difference, ("after", "before"), {"paired": True}),
+        (bm.rank_test, ("after", "before"), {}),
+        (bm.rank_test, ("after ~ 1",), {"reference": 1}),
+        (bm.normal_mean, ("after",), {}),
+    ],
+)
+def test_columns_of_a_wide_table_can_be_named(factory, names, options, tmp_path):
+    wide = SLEEP.pivot(index="ID", columns="group", values="extra")
+    wide = wide.set_axis(["before", "after"], axis=1).assign(who="private")
+    fit = bm.fit(factory(*names, data=wide.reindex(range(12)), **options))
+    expected = bm.fit(factory(*(wide[name.split()[0]] for name in names), **options))
+    assert repr(fit) == repr(expected)
+    fit.save(tmp_path / "fit.nc")
+    assert b"private" not in (tmp_path / "fit.nc").read_bytes()
+    assert bm.load(tmp_path / "fit.nc").evidence().log == approx(expected.evidence().log)
+
+
+def test_a_column_of_group_numbers_is_not_silently_a_sample():
+    with pytest.warns(bm.DataWarning, match="'extra ~ group'"):
+        bm.mean_difference(SLEEP.extra, SLEEP.group)
+
+
+@pytest.mark.parametrize(
     ("arguments", "options", "words"),
     [
         (("weight ~ group", PLANTS), {}, "has 3: 'ctrl', 'trt1', 'trt2'"),
         (("weight ~ group", PLANTS[:10]), {}, "has 1"),
         (("len ~ supp + dose", TEETH), {}, "response ~ group"),
-        (("len ~ 1", TEETH), {}, "response ~ group"),
+        (("len ~ 1", TEETH), {}, "bm.normal_mean"),
         (("supp ~ len", TEETH), {}, "two groups"),
         (("len ~ supp",), {}, "needs one table"),
-        (("len", "dose"), {"data": TEETH}, "wide table"),
+        (("len", "supp"), {"data": TEETH}, "the formula 'len ~ supp'"),
+        ((TEETH, "len ~ supp"), {}, "names first"),
+        (("log(len)", "dose"), {"data": TEETH}, "as a column first"),
+        ((OJ, 20), {}, "reference=20"),
+        ((OJ, VC), {"prior": "wide"}, "EffectSize"),
+        ((OJ, VC), {"var_equal": False}, "that is equal_variance="),
+        ((OJ, VC), {"pared": True}, "Did you mean 'paired'"),
+        ((OJ, VC, TEETH), {}, "mean_difference: too many"),
         ((OJ,), {}, "two samples"),
         ((OJ, VC), {"subject": "ID"}, "only with a formula"),
         (("extra ~ group", SLEEP), {"paired": True}, "subject='ID'"),

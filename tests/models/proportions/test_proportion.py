@@ -254,6 +254,7 @@ def test_classical_tests_between_groups():
         ((-1, 10), {}, "counts"),
         ((2.5, 10), {}, "counts"),
         (("3", 10), {}, "numbers"),
+        (([0, 1, 1],), {}, r"its sum\(\)"),
         ((np.nan, 10), {}, "missing"),
         (([], []), {}, "no complete"),
         (([1, 2], [3, 4, 5]), {}, "3 values"),
@@ -267,6 +268,14 @@ def test_classical_tests_between_groups():
 def test_bad_input_is_refused(arguments, options, message):
     with pytest.raises(bm.InputError, match=message):
         bm.proportion(*arguments, **options)
+
+
+def test_raw_outcomes_are_not_silently_groups():
+    outcomes = np.arange(20) % 2
+    with pytest.warns(bm.DataWarning, match="pass their sum"):
+        bm.proportion(outcomes, len(outcomes))
+    with pytest.raises(bm.InputError, match="values of 0 and 1"):
+        bm.ab_test(outcomes, outcomes[1:])
 
 
 @pytest.mark.parametrize("text", ["p = 1.5", "p > 1.5", "p > -1", "0.6 < p < 0.4", "q = 0.5"])
