@@ -14,17 +14,16 @@ def pearson(rows, controls, rng, null):
     x, noise, *given = rng.normal(size=(2 + controls, rows))
     y = rho * x + np.sqrt(1 - rho**2) * noise
     shared = 3 * sum(given)
-    return bm.correlation(x + shared, y - shared, given=given or None), {"rho": rho}
+    model = bm.correlation(x + shared, y - shared, given=given or None, prior=bm.Beta(1, 1))
+    return model, {"rho": rho}
 
 
 def kendall(rng, null, rows=50):
-    """The sample value comes from the model's normal approximation, and must lie within ±1."""
-    sd = np.sqrt(2 * (2 * rows + 5) / (9 * rows * (rows - 1)))
-    while True:
-        tau = 0.0 if null else 2 / np.pi * np.arcsin(2 * rng.beta(3, 3) - 1)
-        if abs(value := sd * rng.normal(1.5 * tau * np.sqrt(rows))) <= 1:
-            model = bm.correlation(r=value, n=rows, method="kendall", prior=bm.Beta(3, 3))
-            return model, {"tau": tau}
+    """Normal pairs, which test the normal approximations for tau-b too."""
+    rho = 0.0 if null else rng.uniform(-1, 1)
+    x, noise = rng.normal(size=(2, rows))
+    model = bm.correlation(x, rho * x + np.sqrt(1 - rho**2) * noise, method="kendall")
+    return model, {"tau": 2 / np.pi * np.arcsin(rho)}
 
 
 def rank_sum(values, rng, null):

@@ -85,10 +85,23 @@ def probability(
     return probability_of(hypothesis, posterior, rng)
 
 
+def for_testing(analysis: Analysis, *texts: str | None) -> Analysis:
+    """Choose the one model in which all of some hypotheses are weighed."""
+    if (conventional := analysis.spec.tests_of_zero) is None:
+        return analysis
+    read = [analysis.read(text) for text in texts if text is not None]
+    parts = [part for each in read for part in (each, *each.excluded)]
+    intervals = (each for part in parts for region in part.regions for each in region.intervals)
+    if any(part.curved for part in parts) or any(any(each.finite_ends) for each in intervals):
+        return analysis
+    return ExactAnalysis(conventional)
+
+
 def bayes_factor(
     analysis: Analysis, hypothesis: str, against: str | None, rng: np.random.Generator
 ) -> Comparison:
     """Compare a hypothesis with another, with its complement, or with the unrestricted model."""
+    analysis = for_testing(analysis, hypothesis, against)
     if against is None and not analysis.named(hypothesis):
         found = analysis.read(hypothesis)
         against = found.null

@@ -79,8 +79,9 @@ def ranking(
 def compared_hypotheses(fitted: Fitted, given: Texts, prior: PriorWeights) -> pd.DataFrame:
     """Rank hypotheses about one model."""
     texts = _by_name(given, "hypothesis")
+    analysis = hypotheses.for_testing(fitted.analysis, *(text for _, text in texts))
     # Each starts the random stream afresh, so that its place in the list does not matter.
-    sides = [hypotheses.constrained(fitted.analysis, t, fitted.probability_rng()) for _, t in texts]
+    sides = [hypotheses.constrained(analysis, t, fitted.probability_rng()) for _, t in texts]
     names = pd.Index([text if name is None else name for name, text in texts], tupleize_cols=False)
     anchor = max(sides, key=lambda side: side.share.log)
     logs = np.array([side.over(anchor).ratio.log for side in sides])

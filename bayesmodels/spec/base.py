@@ -167,6 +167,11 @@ class ModelSpec(ABC):
         """For a plot: the prior of each ``row @ parameters`` given σ, if σ makes it improper."""
         return None
 
+    @property
+    def tests_of_zero(self) -> "ExactSpec | None":
+        """The model for Bayes factors that name no value but 0, if convention has its own."""
+        return None
+
     def require_testable(self, region: Region) -> None:  # noqa: B027
         """Refuse a hypothesis whose Bayes factor would answer another question than it seems to."""
 

@@ -57,6 +57,8 @@ def recipe_of(call: Mapping[str, Any]) -> Recipe:
     # A file from before an argument was added leaves it at its default.
     given = call["arguments"]
     arguments = {name: given[key] for key, name in entry.fields.items() if key in given}
+    if call["kind"] == "correlation" and arguments["method"] == "kendall":
+        arguments.setdefault("variance", "null")  # Such a file was fitted with this one.
     subsets = tuple((tuple(each["terms"]), each["score"]) for each in call["chosen"])
     return Recipe(entry.maker, arguments, (), subsets)
 

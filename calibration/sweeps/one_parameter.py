@@ -9,10 +9,10 @@ import bayesmodels as bm
 from calibration.sweep import Sweep
 
 
-def correlation(method, rng, effect, rows):
+def correlation(method, rng, effect, rows, **options):
     """The effect is the slope of y on x, so the correlation comes within 5e-7 of 1."""
     x = rng.normal(size=rows)
-    model = bm.correlation(x, rng.normal(effect * x), method=method)
+    model = bm.correlation(x, rng.normal(effect * x), method=method, **options)
     rho = effect / np.hypot(effect, 1)
     return model, {"rho": rho} if method == "pearson" else {"tau": 2 / np.pi * np.arcsin(rho)}
 
@@ -34,11 +34,18 @@ def two_arms(rate, rng, effect, rows):
     return bm.ab_test(rng.binomial(trials, p), trials), truth
 
 
-# Ranks cannot measure an effect so large that no two values are out of order. Correlations near ±1
-# fail with 20 pairs, and Kendall's with 200: docs/limits.md has the figures.
+# Ranks cannot measure an effect so large that no two values are out of order.
 SWEEPS = {
-    "correlation, Pearson's": Sweep(partial(correlation, "pearson"), rows=(200, 2000)),
-    "correlation, Kendall's": Sweep(partial(correlation, "kendall"), (200,), (0.1, 1, 3)),
+    "correlation, Pearson's": Sweep(
+        partial(correlation, "pearson"),
+        rows=(20, 200, 2000),
+        control=partial(correlation, "pearson", prior=bm.Beta(1, 1)),
+    ),
+    "correlation, Kendall's": Sweep(
+        partial(correlation, "kendall"),
+        rows=(20, 200, 2000),
+        control=partial(correlation, "kendall", variance="null"),
+    ),
     "rank-sum test": Sweep(rank_sum, rows=(200,), effects=(0.1, 1, 3)),
     "signed-rank test": Sweep(signed_rank, rows=(200,), effects=(0.1, 1, 2)),
     "A/B test, common events": Sweep(partial(two_arms, 0.3), rows=(10, 200)),

@@ -9,15 +9,20 @@ where F(x) = ₂F₁(1/2, 1/2; n − 1/2; x). With k controls, a partial correla
 ordinary one of n − k pairs. (1 + ρ)/2 has a beta prior, as in Ly, Verhagen and Wagenmakers (2016),
 "Harold Jeffreys's default Bayes factor hypothesis tests", Journal of Mathematical Psychology 72.
 
-Kendall. The sample's tau-b, divided by its sd under independence, is taken to be N(1.5 τ √n, 1),
-and sin(πτ/2) has Pearson's prior: van Doorn, Ly, Marsman and Wagenmakers (2018), "Bayesian
-inference for Kendall's rank correlation coefficient", The American Statistician 72.
+Kendall. sin(πτ/2) has Pearson's prior. To test τ against 0, the sample's tau-b, divided by its sd
+under independence, is taken to be N(1.5 τ √n, 1): van Doorn, Ly, Marsman and Wagenmakers (2018),
+"Bayesian inference for Kendall's rank correlation coefficient", The American Statistician 72. That
+holds only near 0, so for all else tau-b is N(τ, V(τ)), with the V of `EstimatedKendall`.
+
+Beta(a, a) is (1 − ρ²)^a in atanh ρ, and so is worth about 2a uncorrelated pairs. That suits a test,
+but a few pairs that lie near a line cannot outweigh it, so their estimates have a lower a.
 
 Everything is a function of t = logit((1 + ρ)/2) = 2 atanh ρ, in which no correlation rounds to ±1.
 The sample values may be columns, for many pairs at once.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -25,7 +30,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pymc.distributions.transforms import Interval
 from pytensor.tensor import TensorVariable
-from scipy import special
+from scipy import optimize, special
 
 from bayesmodels import priors
 from bayesmodels.backend.structure import setting
@@ -46,6 +51,10 @@ _BELOW_ONE = 1 - 1e-12
 # Up to this r², and this shape of the prior, the series of the closed form is short and finite.
 _MAX_SERIES_SQUARE = 0.9
 _MAX_SERIES_SHAPE = 100.0
+# A prior that is worth this share of the pairs needs no lightening.
+_HARMLESS_SHARE = 0.01
+# At this shape, the prior on the share of discordant pairs is Jeffreys's near 0.
+_LEAST_TAU_SHAPE = 0.25
 
 type Numbers = Array | float
 
@@ -55,12 +64,18 @@ def _log_cosh(x: Numbers) -> Array:
     return size + np.log1p(np.exp(-2 * size)) - np.log(2)
 
 
+def _yielding_shape(rho: Numbers, n: Numbers, least: float = 0.0) -> Array:
+    """Return 1 while ρ² is below a half, and then fall in proportion to 1 − ρ²."""
+    shape = np.maximum(2 * (1 - rho**2), _HARMLESS_SHARE * n / 2)
+    return np.clip(shape, least, 1).round(2)
+
+
 @dataclass(frozen=True, eq=False)
 class RhoPrior(ScalarPrior):
-    """(1 + ρ)/2 is Beta(a, b)."""
+    """(1 + ρ)/2 is Beta(a, b). For `log_pdf_of_t`, the shapes may be columns."""
 
-    a: float
-    b: float
+    a: Any
+    b: Any
     support = (-1.0, 1.0)
     variable: ClassVar[Any] = StretchedBeta
 
@@ -152,6 +167,11 @@ class Coefficient(ABC):
     @abstractmethod
     def standard_error(self) -> Numbers: ...
 
+    @property
+    def estimation_shape(self) -> Numbers:
+        """The a of the Beta(a, a) that estimates have by default."""
+        return 1.0
+
     @abstractmethod
     def log_kernel(self, t: Array) -> Array:
         """Return the part of `log_ratio` that is cheap, and that decides where its mass lies."""
@@ -190,6 +210,10 @@ class Pearson(Coefficient):
     def standard_error(self) -> Numbers:
         return (1 - self.value**2) / np.sqrt(np.maximum(self.n - 3, 1))
 
+    @property
+    def estimation_shape(self) -> Numbers:
+        return _yielding_shape(self.value, self.n)
+
     def log_kernel(self, t: Array) -> Array:
         z, observed = t / 2, np.arctanh(self.value)
         return (self.n - 1.5) * (_log_cosh(observed) - _log_cosh(z - observed)) - _log_cosh(z) / 2
@@ -211,7 +235,7 @@ class Pearson(Coefficient):
 
 @dataclass(frozen=True, eq=False)
 class Kendall(Coefficient):
-    """Kendall's tau-b."""
+    """Kendall's tau-b, with the variance that it has under independence."""
 
     inflation: Any = 1.0
     """The factor by which the likelihood is widened for ties."""
@@ -243,5 +267,77 @@ class Kendall(Coefficient):
         mean = self.slope * np.tanh(t / 2)
         return mean * (self.value - mean / 2) / self.standard_error**2
 
+    def moments(self, tau: Any, number: Callable[[Any], Any] = np.asarray) -> tuple[Any, Any]:
+        """Return the mean and sd of the sample value. For a tensor τ, ``number`` is `setting`."""
+        return number(self.slope) * tau, number(self.standard_error)
 
-METHODS: dict[str, type[Coefficient]] = {"pearson": Pearson, "kendall": Kendall}
+    def interval(self, quantiles: Array) -> Array:
+        """Return the ends of a confidence interval."""
+        return np.clip(self.value + special.ndtri(quantiles) * self.standard_error, -1, 1)
+
+
+def tau_variance(tau: Any, n: Any) -> Any:
+    """Return the variance of Kendall's coefficient in n normal pairs (Esscher, 1924)."""
+    shared = 1 / 9 - (2 / np.pi * np.arcsin(np.sin(np.pi * tau / 2) / 2)) ** 2
+    return 2 * (1 - tau**2 + 2 * (n - 2) * abs(shared)) / (n * (n - 1.0))
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatedKendall(Kendall):
+    """Kendall's tau-b, with a variance that shrinks as τ nears ±1.
+
+    V(τ) is `tau_variance`, plus ``excess`` (1 − τ²). The second term has the form of a binomial
+    variance, as outliers and ties act through the share of the rows that are out of order.
+    """
+
+    excess: Any = 0.0
+    """What makes V match the sample's own estimate of it, where that is the larger."""
+
+    @property
+    def under_independence(self) -> Kendall:
+        return Kendall(self.value, self.n, self.inflation)
+
+    @property
+    def estimation_shape(self) -> Numbers:
+        """Near ±1 the data are worth no more than the count of those that are out of order."""
+        count = np.minimum(self.n, (1 - np.abs(self.value)) / self._step)
+        return _yielding_shape(np.sin(np.pi * self.value / 2), count, _LEAST_TAU_SHAPE)
+
+    @property
+    def _step(self) -> Numbers:
+        """The gap between the possible values of tau-b near ±1."""
+        return 4 / (self.n * (self.n - 1.0)) + 2 * self.excess
+
+    def moments(self, tau: Any, number: Callable[[Any], Any] = np.asarray) -> tuple[Any, Any]:
+        variance = tau_variance(tau, number(1.0 * self.n)) + number(self.excess) * (1 - tau**2)
+        # Sheppard's variance of rounding keeps the density finite when no pair is out of order.
+        return tau, (variance + number(self._step**2 / 12)) ** 0.5
+
+    @property
+    def standard_error(self) -> Numbers:
+        """As Agresti and Coull do, add two pairs of each kind, or it would all but vanish at ±1."""
+        return self.moments(self.value / (1 + 2 * self._step))[1]
+
+    def _log_density(self, tau: Numbers) -> Array:
+        sd = self.moments(tau)[1]
+        return -(((self.value - tau) / sd) ** 2 + np.log(2 * np.pi * sd**2)) / 2
+
+    @property
+    def log_null(self) -> Numbers:
+        return self._log_density(0.0)
+
+    def log_kernel(self, t: Array) -> Array:
+        return self._log_density(np.tanh(t / 2)) - self.log_null
+
+    def interval(self, quantiles: Array) -> Array:
+        """Invert the score test, as Wilson's interval of a proportion does."""
+
+        def gap(tau: float, z: float) -> float:
+            return tau - self.value - z * self.moments(tau)[1]
+
+        def end(z: float) -> float:
+            bound = np.sign(z)
+            is_inside = bound * gap(bound, z) > 0
+            return optimize.brentq(gap, self.value, bound, (z,)) if is_inside else bound
+
+        return np.array([end(z) for z in special.ndtri(quantiles)])

@@ -13,19 +13,22 @@ import scipy
 from numpy.typing import ArrayLike
 from scipy import special
 
-from bayesmodels.backend.factory_model import build, data
+from bayesmodels.backend import factory_model
+from bayesmodels.backend.factory_model import build
 from bayesmodels.backend.structure import setting
 from bayesmodels.errors import InputError
 from bayesmodels.hypotheses.regions import Region
+from bayesmodels.inputs.columns import named_columns, names_in
 from bayesmodels.inputs.options import choice, no_options, no_outcomes, number, whole_number
 from bayesmodels.models.correlation.coefficients import (
     AXIS,
-    METHODS,
     MIN_PAIRS,
     Coefficient,
+    EstimatedKendall,
     Kendall,
     Pearson,
     RhoPrior,
+    tau_variance,
 )
 from bayesmodels.models.correlation.distributions import SampleCorrelation, draw_r
 from bayesmodels.models.correlation.pairs import (
@@ -44,7 +47,8 @@ from bayesmodels.spec import frequentist
 from bayesmodels.spec.checks import Check, by_p_value, normality_test, prior_pull
 from bayesmodels.spec.factories import factory
 from bayesmodels.spec.frequentist import Estimates, Test
-from bayesmodels.spec.one_parameter import OneParameter
+from bayesmodels.spec.one_parameter import EffectPosterior, OneParameter
+from bayesmodels.spec.posterior import ExactPosterior
 from bayesmodels.spec.provenance import Observations
 from bayesmodels.spec.story import (
     Name,
@@ -76,6 +80,8 @@ class Correlation(OneParameter[RhoPrior]):
     """The observation is the sample correlation: all that the pairs say of the true one."""
 
     coefficient: Coefficient
+    estimation_prior: RhoPrior
+    """That of the PyMC model and all estimates. ``prior`` is for evidence and Bayes factors."""
     controls: int = 0
     """The degrees of freedom that the controls take."""
     pairs: Pairs | None = None
@@ -99,9 +105,29 @@ class Correlation(OneParameter[RhoPrior]):
         )
 
     @property
+    def _has_two_priors(self) -> bool:
+        return (self.prior.a, self.prior.b) != (self.estimation_prior.a, self.estimation_prior.b)
+
+    @cached_property
+    def posterior(self) -> ExactPosterior:
+        if self._has_two_priors:
+            return replace(self, prior=self.estimation_prior).posterior
+        return self.posterior_for_tests
+
+    @cached_property
+    def posterior_for_tests(self) -> ExactPosterior:
+        return EffectPosterior(self, is_prior=False)
+
+    @property
     def log_bayes_factor(self) -> float:
         closed_form = self.coefficient.closed_form(self.prior)
         return self.density.log_total if closed_form is None else closed_form
+
+    @cached_property
+    def tests_of_zero(self) -> "Correlation | None":
+        if not isinstance(self.coefficient, EstimatedKendall):
+            return None
+        return replace(self, coefficient=self.coefficient.under_independence)
 
     @property
     def observed(self) -> dict[str, Array]:
@@ -131,7 +157,12 @@ class Correlation(OneParameter[RhoPrior]):
         ties = "with no correction for ties"
         if (inflation := self.coefficient.inflation) != 1:
             ties = f"with its SD multiplied by {rounded(inflation)} for ties"
-        return [f"The likelihood is a normal approximation for tau-b, {ties}."]
+        if self.tests_of_zero is None:
+            return [f"The likelihood is a normal approximation for tau-b, {ties}."]
+        return [
+            "The likelihood is a normal approximation for tau-b. Bayes factors about zero take its "
+            f"spread under independence, {ties}."
+        ]
 
     def describe(self) -> dict[str, str]:
         coefficient, pairs = self.coefficient, self.pairs
@@ -144,6 +175,8 @@ class Correlation(OneParameter[RhoPrior]):
             "Data": f"{count:,} pairs{dropped}, with {symbol} = {coefficient.value:.4g}",
             "Prior": self.prior.label,
         }
+        if self._has_two_priors:
+            lines["Prior"] += f", for Bayes factors; {self.estimation_prior.beta!r} for estimates"
         return lines | ({"Note": " ".join(self._notes)} if self._notes else {})
 
     def story(self) -> Story:
@@ -151,11 +184,15 @@ class Correlation(OneParameter[RhoPrior]):
         subject = f" of {' and '.join(pairs.names)}" if pairs else ""
         count = counted(coefficient.n + self.controls, "pair")
         tested = "The correlation" if self.name == "rho" else "The equivalent Pearson correlation"
+        prior = f"{tested} had {prior_words(self.prior.beta)}, stretched from −1 to 1"
+        if self._has_two_priors:
+            own = prior_words(self.estimation_prior.beta)
+            prior += f", for Bayes factors, and {own} for estimates"
         return Story(
             model=f"a model of the {self._kind}{subject}{self._given}",
             data=f"{count} with a sample correlation of {rounded(coefficient.value)}"
             + dropped_words(pairs.dropped if pairs else 0, "pair"),
-            prior=f"{tested} had {prior_words(self.prior.beta)}, stretched from −1 to 1.",
+            prior=f"{prior}.",
             names={self.name: Name(self._kind)},
             prior_scale=scale_of(self.prior.beta),
             notes=self._notes,
@@ -163,11 +200,10 @@ class Correlation(OneParameter[RhoPrior]):
 
     def declare(self, model: pm.Model) -> None:
         coefficient = self.coefficient
-        effect = self.prior.declare(self.name, None, coefficient.value, 1.0)
-        observed = data(model, "r_data", np.array(coefficient.value))
+        effect = self.estimation_prior.declare(self.name, None, coefficient.value, 1.0)
+        observed = factory_model.data(model, "r_data", np.array(coefficient.value))
         if isinstance(coefficient, Kendall):
-            mean, sd = setting(coefficient.slope) * effect, setting(coefficient.standard_error)
-            pm.Normal("r", mean, sd, observed=observed)
+            pm.Normal("r", *coefficient.moments(effect, setting), observed=observed)
         else:
             SampleCorrelation("r", effect, setting(coefficient.n), observed=observed)
 
@@ -175,8 +211,13 @@ class Correlation(OneParameter[RhoPrior]):
         if (pairs := self.pairs) is None:
             return None
         no_outcomes(outcomes)
-        kind = type(self.coefficient)
-        return len(pairs.x), lambda n: _of_pairs(pairs.head(n), kind, self.prior, self.correct_ties)
+
+        def first(n: int) -> Correlation:
+            head = pairs.head(n)
+            found = head.coefficient(type(self.coefficient), self.correct_ties)
+            return replace(self, coefficient=found, controls=head.basis.shape[1], pairs=head)
+
+        return len(pairs.x), first
 
     def replicate(self, values: Mapping[str, Array], rng: np.random.Generator) -> Any:
         """Draw x and y on their own scales, or else the sample correlation, from a normal pair."""
@@ -221,8 +262,11 @@ class Correlation(OneParameter[RhoPrior]):
         value, se = coefficient.value, coefficient.standard_error
         table = frequentist.estimate_table([self.name], value, se, np.inf, quantiles)
         if isinstance(coefficient, Kendall):
-            method = "tau-b, with a Wald interval from its sd under independence"
-            table[["lower", "upper"]] = table[["lower", "upper"]].clip(-1, 1)
+            kind = "a score interval"
+            if self.tests_of_zero is None:
+                kind = "a Wald interval from its sd under independence"
+            method = f"tau-b, with {kind}"
+            table["lower"], table["upper"] = coefficient.interval(quantiles)
         else:
             method = "Pearson's r, with Fisher's interval"
             ends = np.arctanh(value) + special.ndtri(quantiles) * self._fisher_se
@@ -243,7 +287,10 @@ class Correlation(OneParameter[RhoPrior]):
             raise InputError(f"The null value of {self.name} must lie strictly between −1 and 1.")
         if isinstance(coefficient, Kendall):
             inflation = tie_inflation(pairs.x, pairs.y) if pairs else 1.0
-            test = frequentist.t_test(null, value, inflation * coefficient.untied_sd, np.inf)
+            sd = inflation * coefficient.untied_sd
+            if edge and self.tests_of_zero:
+                sd = coefficient.moments(edge)[1]
+            test = frequentist.t_test(null, value, sd, np.inf)
             if edge or not pairs or n >= _MAX_EXACT or len({*pairs.x}) + len({*pairs.y}) < 2 * n:
                 return test
             tails = (
@@ -281,30 +328,11 @@ class Correlation(OneParameter[RhoPrior]):
         return figure
 
 
-def _of_pairs(
-    pairs: Pairs, kind: type[Coefficient], prior: RhoPrior, correct_ties: bool | None
-) -> Correlation:
-    coefficient = pairs.kendall(correct_ties) if kind is Kendall else pairs.pearson()
-    return Correlation(
-        prior=prior,
-        coefficient=coefficient,
-        controls=pairs.basis.shape[1],
-        pairs=pairs,
-        correct_ties=correct_ties,
-    )
-
-
 def _draw_values(like: Coefficient, effects: Any, n: int, rng: np.random.Generator) -> Array:
     """Draw the sample correlation of n normal pairs, at each true one."""
     if isinstance(like, Pearson):
         return np.clip(draw_r(rng, effects, n), -PERFECT, PERFECT)
-    return np.clip(effects + _tau_sd(effects, n) * rng.standard_normal(np.shape(effects)), -1, 1)
-
-
-def _tau_sd(tau: Any, n: Any) -> Array:
-    """Return the sd of Kendall's coefficient in n normal pairs (Esscher, 1924)."""
-    shared = 1 / 9 - (2 / np.pi * np.arcsin(np.sin(np.pi * tau / 2) / 2)) ** 2
-    return np.sqrt(np.maximum(2 * (1 - tau**2 + 2 * (n - 2) * shared) / (n * (n - 1.0)), 0))
+    return np.clip(rng.normal(effects, np.sqrt(tau_variance(effects, n))), -1, 1)
 
 
 def _plan(study: Study, log_bf: LogBayesFactor, **options: Any) -> Simulated:
@@ -325,7 +353,7 @@ def _plan(study: Study, log_bf: LogBayesFactor, **options: Any) -> Simulated:
     else:
         # To first order, the coefficient is a running mean, which has independent increments.
         steps = rng.normal(0, np.sqrt(np.diff(sizes, prepend=0)), (len(effects), len(sizes)))
-        errors = steps.cumsum(axis=1) / np.sqrt(sizes) * _tau_sd(effects[:, None], sizes)
+        errors = steps.cumsum(axis=1) * np.sqrt(tau_variance(effects[:, None], sizes) / sizes)
         values = effects[:, None] + errors
 
     def score(n: int, statistic: float) -> float:
@@ -351,43 +379,52 @@ def _running_r(rho: Array, sizes: Array, rng: np.random.Generator) -> Array:
     return xy / np.sqrt(xx * yy)
 
 
-def read_method(method: str, has_controls: bool, correct_ties: bool | None) -> type[Coefficient]:
+def read_method(
+    method: str, has_controls: bool, correct_ties: bool | None, variance: str
+) -> type[Coefficient]:
     """Look a method up, and refuse the options that it cannot honour."""
     if str(method).lower() == "spearman":
         raise InputError(
             "Spearman's coefficient has no likelihood here. For a correlation of ranks, pass "
             "method='kendall'."
         )
-    kind = METHODS[choice(method, "method", tuple(METHODS))]
+    is_pearson = choice(method, "method", ("pearson", "kendall")) == "pearson"
+    is_null = choice(variance, "variance", ("estimated", "null")) == "null"
     choice(correct_ties, "correct_ties", (None, True, False))
-    if has_controls and kind is Kendall:
+    if has_controls and not is_pearson:
         raise InputError(
             "Only Pearson's correlation has a partial form. Leave out given= or method=."
         )
-    if correct_ties is not None and kind is Pearson:
-        raise InputError("correct_ties goes only with method='kendall'.")
-    return kind
+    if is_pearson and (correct_ties is not None or is_null):
+        raise InputError("correct_ties and variance go only with method='kendall'.")
+    return Pearson if is_pearson else Kendall if is_null else EstimatedKendall
 
 
 @factory(planner=_plan)
 def correlation(
-    x: ArrayLike | None = None,
-    y: ArrayLike | None = None,
+    x: ArrayLike | str | None = None,
+    y: ArrayLike | str | pd.DataFrame | None = None,
     *,
+    data: pd.DataFrame | None = None,
     r: float | None = None,
     n: int | None = None,
     method: str = "pearson",
     given: ArrayLike | pd.DataFrame | int | None = None,
     prior: Beta | None = None,
+    estimation_prior: Beta | None = None,
     correct_ties: bool | None = None,
+    variance: str = "estimated",
     missing: str = "raise",
 ) -> pm.Model:
     """Model the correlation of two variables. For every pair in a table, see `correlations`.
 
     Parameters
     ----------
-    x, y : array-like
+    x, y : array-like or str
         The paired values. Two Series pair by label. Kendall's may be ordered Categoricals.
+    data : pandas.DataFrame, optional
+        A table, whose columns ``x``, ``y`` and ``given`` then name. A formula such as ``"~ a + b"``
+        or ``"a ~ b"`` names two at once, and its table may come second.
     r, n : float and int, optional
         In place of the data: the sample correlation, and the number of pairs.
     method : {"pearson", "kendall"}
@@ -397,9 +434,17 @@ def correlation(
     prior : Beta, optional
         Stretched to (−1, 1). The default, ``Beta(1, 1)``, is JASP's; BayesFactor's is
         ``Beta(3, 3)``. For Kendall's τ, it is the prior of sin(πτ/2).
+    estimation_prior : Beta, optional
+        For estimates and probabilities, which leaves ``prior`` the evidence and Bayes factors. It
+        is ``prior``, if that is given. Otherwise it is ``Beta(1, 1)`` too, unless r² is over a half
+        and there are under 200 pairs, or for Kendall's under 200 discordant ones. The uniform prior
+        would then pull the estimate towards 0, so both shapes fall towards 2 (1 − r²).
     correct_ties : bool, optional
-        Whether Kendall's likelihood allows for ties. JASP's never does. By default it does if
+        Whether Kendall's test of zero allows for ties. JASP's never does. By default it does if
         they widen the distribution of the sample value by more than 5%.
+    variance : {"estimated", "null"}
+        The variance of tau-b behind Kendall's estimates. ``"null"`` is that under independence,
+        which gives JASP's intervals. Those are several times too wide for a strong τ.
     missing : {"raise", "drop"}
         What to do with a pair that lacks a value or a control.
 
@@ -414,9 +459,11 @@ def correlation(
     is the exact density of r, and with k controls it is that of n − k pairs. Points that lie
     exactly on a line are refused. JASP's prior of width κ is ``Beta(1 / κ, 1 / κ)``.
 
-    Kendall's likelihood is JASP's normal approximation for tau-b, and has no partial form. It uses
-    the spread that tau-b has under independence, so it suits tests, but its intervals are too wide
-    for a strong τ. To ignore heavy ties, as JASP does, overstates the evidence.
+    Kendall's likelihood is a normal approximation for tau-b, and has no partial form. Its variance
+    is that of normal pairs at each τ, raised to the sample's own estimate if outliers or ties make
+    that larger. Bayes factors among ``tau = 0``, ``tau > 0`` and ``tau < 0`` are JASP's, which take
+    the variance under independence. So they can differ from the odds that `Fit.probability` gives.
+    To ignore heavy ties there, as JASP does, overstates the evidence.
 
     Examples
     --------
@@ -427,30 +474,65 @@ def correlation(
     >>> round(bm.fit(bm.correlation(r=0.3, n=80)).probability("rho > 0.1"), 2)
     0.96
     """
-    kind = read_method(method, given is not None, correct_ties)
-    prior = DEFAULT_PRIOR if prior is None else prior
-    chosen = kind.prior_kind.of(prior)
-    if (
-        x is not None
-        and y is not None
-        and r is None
-        and n is None
-        and not isinstance(x, str | Real)
-    ):
-        pairs = read_pairs(x, y, given, missing, is_ordinal=kind is Kendall)
-        return build(_of_pairs(pairs, kind, chosen, correct_ties), prior=prior)
-    if x is not None or y is not None or r is None or n is None:
+    kind = read_method(method, given is not None, correct_ties, variance)
+    named: dict[str, Any] = {}
+    if isinstance(x, str) and r is None and n is None:
+        x, y, given = _columns(x, y, data, given)
+        named = {"x": x, "y": y, "given": given, "data": None}
+    elif data is not None:
+        raise InputError(
+            "With data=, name two columns, as in correlation('a', 'b', data=data). For all the "
+            "pairs in a table, use bm.correlations(data)."
+        )
+    pairs = None
+    if x is not None and y is not None and r is None and n is None and not isinstance(x, Real):
+        pairs = read_pairs(x, y, given, missing, is_ordinal=kind is not Pearson)
+        coefficient, controls = pairs.coefficient(kind, correct_ties), pairs.basis.shape[1]
+    elif x is not None or y is not None or r is None or n is None:
         raise InputError(
             "correlation takes two columns, as in correlation(data.x, data.y), or a sample value, "
             "as in correlation(r=0.3, n=80). For all the pairs in a table, "
             "use bm.correlations(data)."
         )
-    if correct_ties:
+    elif correct_ties:
         raise InputError("r and n do not tell the ties. Pass the data, or leave out correct_ties.")
+    else:
+        coefficient, controls = _reported(kind, r, n, given)
+
+    if estimation_prior is None:
+        shape = float(coefficient.estimation_shape)
+        estimation_prior = Beta(shape, shape) if prior is None else prior
+    prior = DEFAULT_PRIOR if prior is None else prior
+    spec = Correlation(
+        prior=kind.prior_kind.of(prior),
+        estimation_prior=kind.prior_kind.of(estimation_prior),
+        coefficient=coefficient,
+        controls=controls,
+        pairs=pairs,
+        correct_ties=correct_ties,
+    )
+    return build(spec, prior=prior, estimation_prior=estimation_prior, **named)
+
+
+def _columns(x: str, y: Any, data: Any, given: Any) -> tuple[pd.Series, pd.Series, Any]:
+    """Look up the two variables, and any controls that are given by name."""
+    names, table = names_in(x, y, data)
+    if len(names) != 2:
+        raise InputError(
+            f"A correlation is of two columns, but {x!r} names {len(names)}. Write "
+            "correlation('a', 'b', data=data), with any controls in given=."
+        )
+    listed = [given] if isinstance(given, str) else given
+    are_names = isinstance(listed, list | tuple) and set(map(type, listed)) == {str}
+    first, second, *controls = named_columns(table, [*names, *(listed if are_names else [])])
+    return first, second, pd.concat(controls, axis=1) if are_names else given
+
+
+def _reported(kind: type[Coefficient], r: Any, n: Any, given: Any) -> tuple[Coefficient, int]:
+    """Check a published correlation; return it and the number of its controls."""
     if abs(value := number(r, "r")) > 1:
         raise InputError(f"r must lie between −1 and 1, not {value:g}.")
     what = "With r and n, given is the number of controls, and"
     controls = 0 if given is None else whole_number(given, what, least=0)
     count = whole_number(n, "n", least=MIN_PAIRS + controls, most=MAX_SIZE) - controls
-    coefficient = checked_pearson(value, count) if kind is Pearson else Kendall(value, count)
-    return build(Correlation(prior=chosen, coefficient=coefficient, controls=controls), prior=prior)
+    return checked_pearson(value, count) if kind is Pearson else kind(value, count), controls

@@ -13,7 +13,14 @@ from bayesmodels.inputs import arrays
 from bayesmodels.inputs.arrays import aligned, as_series, by_order, clean_floats, has_labels
 from bayesmodels.inputs.frames import as_frame, tidy_column
 from bayesmodels.inputs.options import choice
-from bayesmodels.models.correlation.coefficients import MIN_PAIRS, Kendall, Pearson
+from bayesmodels.models.correlation.coefficients import (
+    MIN_PAIRS,
+    Coefficient,
+    EstimatedKendall,
+    Kendall,
+    Pearson,
+    tau_variance,
+)
 from bayesmodels.numerics.arrays import Array
 
 PERFECT = 1 - 1e-14
@@ -62,12 +69,56 @@ def tie_inflation(x: Array, y: Array) -> float:
     return float(np.sqrt(4 * variance / np.prod(ordered - pairs)) / Kendall(0.0, n).untied_sd)
 
 
-def kendall(x: Array, y: Array, correct_ties: bool | None) -> Kendall:
-    """Compute tau-b, and the allowance for ties. With None, only heavy ties get one."""
-    inflation = tie_inflation(x, y)
+def _discordances(x: Array, y: Array) -> Array:
+    """Count, for each point, the others that lie on one side of it in x and on the other in y.
+
+    x and y are ranks. The points, in the order of x, are sorted by y one bit at a time. Each pass
+    moves a point past only points that are discordant with it, so the distances sum to the count.
+    """
+    order, places = np.lexsort((y, x)), np.arange(len(x))
+    counts = np.zeros_like(places)
+    for bit in reversed(range(int(y.max()).bit_length())):
+        origins = np.argsort(y[order] >> bit, kind="stable")
+        order = order[origins]
+        counts[order] += np.abs(origins - places)
+    return counts
+
+
+def tau_b(x: Array, y: Array) -> tuple[float, float]:
+    """Return tau-b, and an estimate of its variance that assumes no distribution.
+
+    That is the delta method's (Brown and Benedetti, 1977), less the bias that it has in small
+    samples, so that without ties it is the unbiased one of Cliff and Charlin (1991).
+    """
+    n = float(len(x))
+    (x, x_ties), (y, y_ties) = _ranks_and_ties(x), _ranks_and_ties(y)
+    both_ties = _ranks_and_ties(x * len(x) + y)[1]
+    scores = n - x_ties - y_ties + both_ties - 2 * _discordances(x, y)
+    x_untied, y_untied = n - x_ties, n - y_ties
+    scores /= np.sqrt(x_untied.sum() * y_untied.sum())
+    tau = float(np.clip(scores.sum(), -1, 1))
+    influence = 2 * scores - tau * (x_untied / x_untied.sum() + y_untied / y_untied.sum())
+    variance = n * (n - 1) * (influence @ influence) - 2 * (1 - tau**2)
+    return tau, float(variance / ((n - 2) * (n - 3))) if n > MIN_PAIRS else 0.0
+
+
+def _ranks_and_ties(values: Array) -> tuple[Array, Array]:
+    """Return each value's place among the distinct ones, and how often it occurs."""
+    _, ranks, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return ranks, counts[ranks]
+
+
+def kendall(x: Array, y: Array, correct_ties: bool | None) -> EstimatedKendall:
+    """Compute tau-b and its variances. With None, the test of 0 allows only for heavy ties."""
+    n, inflation = len(x), tie_inflation(x, y)
     is_corrected = inflation > MAX_INFLATION if correct_ties is None else correct_ties
-    value = scipy.stats.kendalltau(x, y, method="asymptotic").statistic
-    return Kendall(float(value), len(x), inflation if is_corrected else 1.0)
+    tau, variance = tau_b(x, y)
+    excess = (variance - tau_variance(tau, n)) / (1 - tau**2) if abs(tau) < PERFECT else 0.0
+    # Ratings that agree throughout show no variance. On k levels, one that is a level out takes
+    # 2 / (n (k − 1)) from tau-b, as one failure in n (k − 1) trials would.
+    levels = max(len(np.unique(x)), len(np.unique(y)))
+    least = max(1 / (n * (levels - 1)) - 2 / (n * (n - 1)), 0.0) * tau**2
+    return EstimatedKendall(tau, n, inflation if is_corrected else 1.0, max(excess, least))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,15 +161,13 @@ class Pairs:
                 raise InputError(f"{name!r} does not vary{beyond}, so it has no correlation.")
         return x, y
 
-    def pearson(self) -> Pearson:
-        """Compute r, given any controls."""
-        x, y = self.residuals
-        return checked_pearson(float(x @ y), len(x) - self.basis.shape[1])
-
-    def kendall(self, correct_ties: bool | None) -> Kendall:
-        """Compute tau-b."""
-        self.residuals  # noqa: B018  (It refuses too few pairs, and constant values.)
-        return kendall(self.x, self.y, correct_ties)
+    def coefficient(self, kind: type[Coefficient], correct_ties: bool | None) -> Coefficient:
+        """Compute r, given any controls, or tau-b."""
+        x, y = self.residuals  # It refuses too few pairs, and constant values.
+        if kind is Pearson:
+            return checked_pearson(float(x @ y), len(x) - self.basis.shape[1])
+        found = kendall(self.x, self.y, correct_ties)
+        return found.under_independence if kind is Kendall else found
 
 
 def checked_pearson(r: float, n: int) -> Pearson:
@@ -166,7 +215,8 @@ def read_controls(given: Any, index: pd.Index, by_label: bool) -> pd.DataFrame:
     is_list = isinstance(given, list | tuple)
     if isinstance(given, str) or (is_list and len(given) < len(index) and str in map(type, given)):
         raise InputError(
-            "given takes the controls' values, such as data[['age', 'sex']], not their names."
+            "given takes the controls' values, such as data[['age', 'sex']], not their names. "
+            "Or name x and y too, and pass data=."
         )
     if isinstance(given, pd.DataFrame | dict):
         columns = dict(as_frame(given, "given").items())

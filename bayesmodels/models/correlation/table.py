@@ -18,7 +18,7 @@ from bayesmodels.inputs.options import choice, interval_ends, suggestion
 from bayesmodels.models.correlation.coefficients import (
     MIN_PAIRS,
     Coefficient,
-    Kendall,
+    EstimatedKendall,
     Pearson,
     RhoPrior,
 )
@@ -54,8 +54,10 @@ def correlations(
     given: str | Sequence[str] | None = None,
     side: str = "both",
     prior: Beta | None = None,
+    estimation_prior: Beta | None = None,
     prob: float = 0.95,
     correct_ties: bool | None = None,
+    variance: str = "estimated",
     missing: str = "raise",
 ) -> pd.DataFrame:
     """Estimate and test the correlation of every pair of a table's numeric columns.
@@ -64,7 +66,7 @@ def correlations(
     ----------
     data : pandas.DataFrame
         Text, dates and factors are passed over, but for Kendall's an ordered Categorical counts.
-    method, prior, correct_ties
+    method, prior, estimation_prior, correct_ties, variance
         As for `correlation`.
     given : str or sequence of str, optional
         The columns to control for.
@@ -92,25 +94,38 @@ def correlations(
     drat qsec  32  0.09  0.08  0.17  -0.26   0.41   -1.40
     """
     names = [] if given is None else [given] if np.ndim(given) == 0 else list(given)
-    kind = read_method(method, bool(names), correct_ties)
+    kind = read_method(method, bool(names), correct_ties, variance)
     chosen = kind.prior_kind.of(DEFAULT_PRIOR if prior is None else prior)
+    estimation_prior = prior if estimation_prior is None else estimation_prior
+    own = None if estimation_prior is None else kind.prior_kind.of(estimation_prior)
     sign, quantiles = _SIDES[choice(side, "side", tuple(_SIDES))], interval_ends(prob)
-    labels, values, controls = _read_table(data, list(map(str, names)), kind is Kendall, missing)
+    is_ordinal = kind is not Pearson
+    labels, values, controls = _read_table(data, list(map(str, names)), is_ordinal, missing)
 
     first, second = np.triu_indices(len(labels), 1)
-    if kind is Kendall:
-        rows, coefficients = _kendall_pairs(values, first, second, correct_ties)
+    if is_ordinal:
+        rows, estimated = _kendall_pairs(values, first, second, correct_ties)
+        tested: Coefficient = estimated.under_independence
     else:
-        rows, coefficients = _pearson_pairs(values, first, second, controls)
+        rows, tested = _pearson_pairs(values, first, second, controls)
+    coefficients = estimated if kind is EstimatedKendall else tested
     r = coefficients.value
+    shapes = np.broadcast_to(coefficients.estimation_shape, r.shape)
     is_perfect = (np.abs(r) >= PERFECT) & (kind is Pearson)
     usable = np.flatnonzero(np.isfinite(r) & ~is_perfect)
     # A block takes as many nodes as its hardest pair needs, and like sizes need like numbers.
     usable = usable[np.argsort(rows[usable], kind="stable")]
     results = np.full((len(r), 5), np.nan)
     for block in blocks(len(usable), 1, _BLOCK_PAIRS):
-        part = _select(coefficients, usable[block])
-        results[usable[block]] = _summarise(part, chosen, quantiles, sign)
+        places = usable[block]
+        results[places] = _summarise(_select(tested, places), chosen, quantiles, sign)
+        if coefficients is tested and estimation_prior is prior:
+            # One model serves for both, unless a pair's default prior yields.
+            places = places[(shapes[places] < 1) & (prior is None)]
+        if len(places):
+            lighter = own or kind.prior_kind(shapes[places, None], shapes[places, None])
+            estimates = _summarise(_select(coefficients, places), lighter, quantiles, 0)
+            results[places, :-1] = estimates[:, :-1]
 
     index = pd.MultiIndex([labels, labels], [first, second], names=["x", "y"])
     table = pd.DataFrame(results, index, ["mean", "sd", "lower", "upper", "log_bf"])
@@ -191,17 +206,17 @@ def _pearson_pairs(
 
 def _kendall_pairs(
     values: Array, first: Array, second: Array, correct_ties: bool | None
-) -> tuple[Array, Coefficient]:
+) -> tuple[Array, EstimatedKendall]:
     """Return each pair's rows and tau-b."""
-    tau, rows, inflation = np.full((3, len(first)), np.nan)
+    tau, rows, inflation, excess = np.full((4, len(first)), np.nan)
     for k, pair in enumerate(zip(first, second, strict=True)):
         both = values[:, pair]
         x, y = both[~np.isnan(both).any(axis=1)].T
         rows[k] = len(x)
         if len(x) >= MIN_PAIRS and np.ptp(x) and np.ptp(y):
             found = kendall(x, y, correct_ties)
-            tau[k], inflation[k] = found.value, found.inflation
-    return rows.astype(int), Kendall(tau, rows, inflation)
+            tau[k], inflation[k], excess[k] = found.value, found.inflation, found.excess
+    return rows.astype(int), EstimatedKendall(tau, rows, inflation, excess)
 
 
 def _select(coefficients: Coefficient, positions: Array) -> Coefficient:
@@ -213,11 +228,9 @@ def _select(coefficients: Coefficient, positions: Array) -> Coefficient:
 def _summarise(coefficients: Coefficient, prior: RhoPrior, quantiles: Array, sign: int) -> Array:
     """Return a row for each pair: the mean, sd and quantiles, and the log Bayes factor."""
     # Beyond the sample value and the prior's centre, the log density falls at least at this rate.
-    rate = (
-        min(prior.a, prior.b) + 0.5 if isinstance(coefficients, Pearson) else min(prior.a, prior.b)
-    )
-    observed = 2 * np.arctanh(np.clip(np.abs(coefficients.value[:, 0]), 0, PERFECT))
-    reach = observed + abs(np.log(prior.a / prior.b)) + 4 + _DEPTH / rate
+    rate = np.minimum(prior.a, prior.b) + (0.5 if isinstance(coefficients, Pearson) else 0.0)
+    observed = 2 * np.arctanh(np.clip(np.abs(coefficients.value), 0, PERFECT))
+    reach = (observed + abs(np.log(prior.a / prior.b)) + 4 + _DEPTH / rate)[:, 0]
 
     def log_f(t: Array) -> Array:
         return prior.log_pdf_of_t(t) + coefficients.log_kernel(t)

@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import bayesmodels as bm
+from bayesmodels.models.correlation.distributions import draw_r
+from bayesmodels.models.correlation.pairs import tau_b
 from tests.oracles import assert_draws_match_summary, model_log_density, tolerance, within_error
 
 CARS, STOPS = bm.datasets.load("mtcars"), bm.datasets.load("cars")
@@ -104,8 +106,88 @@ def test_kendalls_pymc_model_has_the_published_density():
     sd = np.sqrt(n * (n - 1) * (2 * n + 5) / 18) / (n * (n - 1) / 2)
     prior = np.pi * 2**-4 * np.cos(np.pi * tau / 2) ** 3 / special.beta(2, 2)
     expected = np.log(prior / sd) + stats.norm.logpdf(value / sd, 1.5 * tau * np.sqrt(n))
-    model = bm.correlation(r=value, n=n, method="kendall", prior=bm.Beta(2, 2))
+    model = bm.correlation(r=value, n=n, method="kendall", prior=bm.Beta(2, 2), variance="null")
     assert model_log_density(model)(tau=tau) == pytest.approx(expected)
+
+
+def test_kendalls_pymc_model_has_the_exact_posterior_and_evidence():
+    model = bm.correlation(CARS.cyl, CARS.hp, method="kendall", prior=bm.Beta(2, 2))
+    fit, log_density = bm.fit(model), model_log_density(model)
+    whole, above = (
+        integrate.quad(lambda tau: np.exp(log_density(tau=tau)), lower, 1)[0] for lower in (0, 0.8)
+    )
+    assert fit.evidence().log == pytest.approx(np.log(whole), abs=1e-6)
+    assert fit.probability("tau > 0.8") == pytest.approx(above / whole, abs=1e-6)
+    prior = stats.beta(2, 2).sf((1 + np.sin(0.4 * np.pi)) / 2)
+    found = fit.bayes_factor("tau > 0.8", against="unrestricted").value
+    assert found == pytest.approx(above / whole / prior, rel=1e-5)
+
+
+@pytest.mark.parametrize("decimals", [9, 0])
+def test_tau_b_and_its_variance_match_sums_over_all_pairs(decimals):
+    n = 37
+    x, y = np.random.default_rng(0).normal(size=(2, n)).cumsum(axis=0).round(decimals)
+    across, up = np.sign(x - x[:, None]), np.sign(y - y[:, None])
+
+    def weighted(w):
+        return w @ (across * up) @ w / np.sqrt((w @ across**2 @ w) * (w @ up**2 @ w))
+
+    tau, variance = tau_b(x, y)
+    assert tau == pytest.approx(stats.kendalltau(x, y).statistic)
+    slopes = np.array([weighted(1 + 1e-7 * unit) - tau for unit in np.eye(n)]) / 1e-7
+    expected = (n * (n - 1) * slopes @ slopes - 2 * (1 - tau**2)) / ((n - 2) * (n - 3))
+    assert variance == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["normal", "outliers", "ratings"])
+def test_a_strong_tau_has_the_spread_that_it_has_in_repeated_samples(kind):
+    rng = np.random.default_rng(0)
+    x, noise, stray = rng.normal(size=(3, 150, 400))
+    y = np.where((rng.random(x.shape) < 0.1) & (kind == "outliers"), stray, x + 0.16 * noise)
+    if kind == "ratings":
+        x, y = np.digitize([x, y], [-1, 0, 1])
+    taus = stats.kendalltau(x, y, axis=1).statistic
+    models = [bm.correlation(*pair, method="kendall") for pair in zip(x[:10], y, strict=False)]
+    found = pd.concat([bm.fit(model).summary() for model in models])
+    assert found.sd.mean() == pytest.approx(taus.std(), rel=4 / np.sqrt(2 * len(taus)))
+    assert np.abs(found["mean"] - taus[:10]).max() < 0.5 * taus.std()
+    classical = bm.classical(models[0]).table
+    ends = ["lower", "upper"]
+    np.testing.assert_allclose(classical[ends], found[ends][:1], atol=0.5 * taus.std())
+
+
+def test_kendalls_tests_of_zero_are_jasps_however_they_are_asked():
+    ours, jasps = (
+        bm.fit(bm.correlation(r=0.8, n=25, method="kendall", variance=variance))
+        for variance in ("estimated", "null")
+    )
+    for text in "tau != 0", "tau > 0", "abs(tau) > 0, tau < 0":
+        assert ours.bayes_factor(text).log == jasps.bayes_factor(text).log
+    rivals = ["tau = 0", "tau > 0", "tau < 0"]
+    pd.testing.assert_frame_equal(ours.compare(rivals), jasps.compare(rivals))
+
+
+@pytest.mark.parametrize(("r", "n"), [(0.995, 20), (-0.99, 6), (0.999999, 40)])
+def test_a_few_pairs_near_a_line_have_nearly_the_exact_confidence_interval(r, n):
+    fit = bm.fit(bm.correlation(r=r, n=n))
+    draws = [draw_r(np.random.default_rng(0), end, n, 20_000) for end in fit.interval("rho")]
+    np.testing.assert_allclose(np.mean(np.greater(draws, r), axis=1), [0.025, 0.975], atol=0.007)
+    uniform = bm.correlation(r=r, n=n, prior=bm.Beta(1, 1))
+    assert log_bfs(fit.model) == log_bfs(uniform)
+    assert fit.bayes_factor("rho**2 > 0.9").log == bm.fit(uniform).bayes_factor("rho**2 > 0.9").log
+    assert "for estimates" in repr(fit)
+    assert "for estimates" not in repr(uniform)
+
+
+def test_columns_can_be_named(tmp_path):
+    cars = CARS.rename(columns={"hp": "horse power"}).reindex(range(34))
+    expected = repr(bm.fit(bm.correlation(cars.mpg[:32], cars["horse power"][:32], given=CARS.wt)))
+    for arguments in ("mpg", "horse power"), ("~ mpg + `horse power`",), ("mpg ~ horse power",):
+        fit = bm.fit(bm.correlation(*arguments, data=cars, given="wt"))
+        assert repr(fit) == expected
+    fit.save(tmp_path / "fit.nc")
+    assert repr(bm.load(tmp_path / "fit.nc")) == expected
+    assert b"Valiant" not in (tmp_path / "fit.nc").read_bytes()
 
 
 def test_heavy_ties_do_not_inflate_kendalls_evidence():
@@ -189,6 +271,8 @@ def test_a_planned_study_matches_simulated_pairs(method, name, rho):
         {"side": "negative", "prior": bm.Beta(30, 4)},
         {"given": ["wt", "kind"], "side": "positive", "prior": bm.Beta(0.2, 0.2)},
         {"method": "kendall", "prob": 0.8},
+        {"method": "kendall", "variance": "null"},
+        {"estimation_prior": bm.Beta(0.5, 0.5)},
     ],
 )
 def test_the_table_of_all_pairs_matches_single_fits(options):
@@ -196,7 +280,7 @@ def test_the_table_of_all_pairs_matches_single_fits(options):
     cars.loc[:23, "qsec"] = cars.loc[30, "mpg"] = np.nan
     table = bm.correlations(cars, missing="drop", **options)
     assert len(table) == (3 if "given" in options else 6)
-    shared = {key: options[key] for key in ("method", "prior") if key in options}
+    shared = {key: options[key] for key in options.keys() - {"side", "given", "prob"}}
     controls = cars[options["given"]] if "given" in options else None
     for (x, y), row in table.iterrows():
         model = bm.correlation(cars[x], cars[y], given=controls, missing="drop", **shared)
@@ -225,6 +309,11 @@ def test_the_table_marks_pairs_that_have_no_posterior():
         (lambda: bm.correlation(CARS.wt, CARS.hp, given="mpg"), "not their names"),
         (lambda: bm.correlation(CARS.wt, CARS.hp, given=CARS.mpg, method="kendall"), "partial"),
         (lambda: bm.correlation([1, 2, 3], [1, 2]), "2 values"),
+        (lambda: bm.correlation("wt", "hp"), "as data="),
+        (lambda: bm.correlation("wt", "HP", data=CARS), "Did you mean 'hp'"),
+        (lambda: bm.correlation("wt ~ hp + mpg", CARS), "names 3"),
+        (lambda: bm.correlation("wt", "hp", data=CARS, covar="mpg"), "that is given="),
+        (lambda: bm.correlation(CARS.wt, CARS.hp, alternative="less"), "belongs to the test"),
         (lambda: bm.correlation(CARS), "bm.correlations"),
         (lambda: bm.correlation(0.3, 80), "r=0.3, n=80"),
         (lambda: bm.correlation(r=1.2, n=9), "between −1 and 1"),
