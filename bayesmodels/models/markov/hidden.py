@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from scipy import special
 
 from bayesmodels.backend.factory_model import data
 from bayesmodels.backend.structure import setting
@@ -24,6 +25,7 @@ from bayesmodels.inputs.arrays import numbers, require_counts
 from bayesmodels.inputs.options import choice, no_outcomes
 from bayesmodels.models.markov import derived, paths, plots
 from bayesmodels.models.markov.em import first_guess, maximum_likelihood
+from bayesmodels.models.markov.emissions import LogUniformNormal
 from bayesmodels.models.markov.gibbs import HiddenMarkovPosterior
 from bayesmodels.models.markov.inputs import labelled_sequences
 from bayesmodels.models.markov.kernels import CATEGORICAL, NORMAL
@@ -57,6 +59,12 @@ _PRIOR_HITS = 15_000
 """Prior draws in a region, which give its probability to better than 1%."""
 _MIN_SEPARATION = 3.0
 """States whose gap is this many of its posterior sd seldom swap labels."""
+_NEAR_BOUND = 1.25
+"""A σ within this factor of its lower bound may be held up by it."""
+_BOUND_DRAWS = 15
+"""Enough to tell whether most draws have a σ at its bound."""
+_BOUND_LEVEL = 0.001
+"""The chance that a state whose σ is at the bound shows values so close together."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,7 +224,8 @@ class HiddenMarkov(derived.LongRun):
         return HiddenMarkovPosterior(self.problem) if method in ("auto", "gibbs") else None
 
     def advice(self, draws: Draws) -> str:
-        return _better_order(self.problem, self.problem.join(draws)) or ""
+        thetas = self.problem.join(draws)
+        return _held_by_bound(self.problem, thetas) or _better_order(self.problem, thetas)
 
     def classical(self, null: Region | None, quantiles: np.ndarray, **options: Any) -> Estimates:
         if null is not None:
@@ -351,6 +360,49 @@ def _better_order(problem: Problem, thetas: Array) -> str:
     return (
         f"The states differ in {name} and hardly in {problem.emission.order}, which orders them, "
         f"so each label mixes several. Pass order={name!r}."
+    )
+
+
+def _held_by_bound(problem: Problem, thetas: Array) -> str:
+    """Look for a state that the default bound on σ holds wider than its own values.
+
+    The bound is meant to do so for a repeated value, which is pointed out. Any other state's σ
+    would be wrong, so the fit is refused.
+    """
+    emission, data = problem.emission, problem.data
+    if not isinstance(emission, LogUniformNormal) or emission.bounds[0] != problem.noise:
+        return ""
+    low, high = emission.bounds
+    thetas = thinned(thetas, _BOUND_DRAWS)
+    held = thetas[thetas[..., -1].min(axis=1) < _NEAR_BOUND * low]
+    if 2 * len(held) < len(thetas):
+        return ""
+    # One draw stands for all, as their narrowest states need not be the same one.
+    theta = held[-1]
+    shares = next(problem.smooth([theta]))[theta[:, -1].argmin(), data.present]
+    values, places, counts = np.unique(data.seen, return_inverse=True, return_counts=True)
+    weights = np.bincount(places, shares)
+
+    def sd_below_bound(weights: Array) -> float | None:
+        if (count := weights.sum()) < 2:
+            return None
+        sd = np.sqrt(weights @ (values - weights @ values / count) ** 2 / count)
+        is_sure = special.chdtr(count - 1, count * (sd / low) ** 2) < _BOUND_LEVEL
+        return sd if is_sure and sd < low / _NEAR_BOUND else None
+
+    # Counted once each, repeated values cannot make a state narrow.
+    if sd := sd_below_bound(weights / counts):
+        raise InputError(
+            f"A state's values have an sd of about {sd:.2g}, and the default prior allows no sigma "
+            f"below {low:.2g}. Pass prior={{'sigma': ({sd / 3:.2g}, {high:.2g})}}."
+        )
+    if sd_below_bound(weights) is None:
+        return ""
+    most = weights.argmax()
+    return (
+        f"A state has closed in on the value {values[most]:g}, which occurs {counts[most]:,} "
+        f"times, so its sigma shows only the prior's lower bound, {low:.2g}. If that value stands "
+        "for no observation, replace it by NaN."
     )
 
 

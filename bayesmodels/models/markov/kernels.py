@@ -21,7 +21,7 @@ missing observation is NaN. Log likelihoods lack the terms that have no paramete
 import numpy as np
 
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.numerics.jit import exp, inlined, keep_small, kernel
+from bayesmodels.numerics.jit import exp, inlined, keep_small, kernel, zeros
 
 NORMAL, POISSON, CATEGORICAL = range(3)
 """The kinds of emission, as integers on which compiled code can branch."""
@@ -105,7 +105,7 @@ def forward(
 
 @inlined
 def _backward(k: int, densities: Array, transition: Array, bounds: Array, alpha: Array) -> Array:
-    gradient, ahead, beta = np.zeros((k, k + 1)), np.empty(k), np.empty(k)
+    gradient, ahead, beta = zeros(alpha, (k, k + 1)), zeros(alpha, (k,)), zeros(alpha, (k,))
     for s in range(len(bounds) - 1):
         for i in range(k):
             beta[i] = 1.0
@@ -148,7 +148,7 @@ def sample_path(transition: Array, bounds: Array, alpha: Array, rng: np.random.G
     Returns the counts of its moves, laid out as the gradient of `backward` is.
     """
     k = len(transition)
-    counts, cumulative = np.zeros((k, k + 1)), np.empty(k)
+    counts, cumulative = zeros(alpha, (k, k + 1)), zeros(alpha, (k,))
     for s in range(len(bounds) - 1):
         later = np.uint64(0)
         for back in range(bounds[s + 1] - bounds[s]):
@@ -211,7 +211,7 @@ def fill_log_densities(kind: int, y: Array, emission: Array, out: Array) -> None
             for t in range(len(y)):
                 row[t] = y[t] * log_rate - first if y[t] == y[t] else 0.0
         else:
-            logs = np.empty(emission.shape[1])
+            logs = zeros(out, (emission.shape[1],))
             for c in range(len(logs)):
                 logs[c] = np.log(emission[i, c])
             for t in range(len(y)):
@@ -221,7 +221,7 @@ def fill_log_densities(kind: int, y: Array, emission: Array, out: Array) -> None
 @kernel
 def _sufficient_statistics(kind: int, y: Array, emission: Array, weights: Array) -> Array:
     """Sum each state's weights by category, or its weights times 1, d and d², for d = y − mean."""
-    sums = np.zeros((len(emission), emission.shape[1] if kind == CATEGORICAL else 3))
+    sums = zeros(y, (len(emission), emission.shape[1] if kind == CATEGORICAL else 3))
     for i in range(len(emission)):
         row, mean = weights[i], emission[i, 0]
         if kind == CATEGORICAL:
@@ -354,7 +354,7 @@ def _filter(kind: int, y: Array, bounds: Array, work: Array, theta: Array) -> tu
     """Run the forward pass; return the log likelihood and the transition matrix."""
     keep_small()
     k = len(theta)
-    transition, initial = np.empty((k, k)), np.empty(k)
+    transition, initial = zeros(theta, (k, k)), zeros(theta, (k,))
     for i in range(k):
         initial[i] = max(theta[i, k], MIN_PROBABILITY)
         for j in range(k):
@@ -369,7 +369,7 @@ def filter_each(
 ) -> tuple[Array, Array]:
     """Return each θ's log likelihood, and its probabilities of the state at the last step."""
     keep_small()
-    logs, last = np.empty(len(thetas)), np.empty(thetas.shape[:2])
+    logs, last = zeros(y, (len(thetas),)), zeros(y, thetas.shape[:2])
     for d in range(len(thetas)):
         logs[d] = _filter(kind, y, bounds, work, thetas[d])[0]
         for i in range(thetas.shape[1]):
@@ -395,7 +395,7 @@ def with_gradient(
     """Return the log likelihood, its gradient in θ, and the expected sums of the emissions."""
     keep_small()
     k = len(theta)
-    gradient = np.empty(theta.shape)
+    gradient = zeros(theta, theta.shape)
     log, moves, sums = _smooth(kind, y, bounds, work, theta)
     _fill_gradient(kind, sums, theta[:, k + 1 :], gradient[:, k + 1 :])
     for i in range(k):

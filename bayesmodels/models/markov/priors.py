@@ -1,6 +1,6 @@
 """Reads the prior of a hidden Markov model, and scales its defaults to the data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -47,6 +47,10 @@ _ISOLATION = 3
 """A cluster's neighbours lie this many of its widths away, which no smooth density's do."""
 _CLUSTER_LEVEL = 0.01
 """About the chance that smooth data show a cluster of one size. It would only lower the bound."""
+_PEAK_CONTRAST = 1.5
+"""A peak's values lie this many times as close together as their neighbours on each side."""
+_PEAK_ROUNDS = 30
+"""Steps of EM for the sd of a peak, which need only be rough."""
 
 
 def shared_concentration(cells: int, weight: float = 1.0) -> float:
@@ -58,60 +62,106 @@ def shared_concentration(cells: int, weight: float = 1.0) -> float:
 
 
 def min_sigma(seen: Array) -> float:
-    """Return a lower bound on the sd of any state, from the values and not from their order.
+    """Return a lower bound on the sd of any state.
 
     The bound has to lie below every state's σ, yet high enough that a state gains little by
     closing in on a repeated value. It is a small share of the sd of the tightest cluster of values,
     or of all of them. That share rises with the largest heap, such as the zero returns of holidays.
-    The bound is also at least half the step to which the values were rounded.
+    It then gives way to any narrow peak among the other values, but stays at least half the step
+    to which they were rounded.
     """
     ordered, sd = np.sort(seen), float(seen.std())
-    gaps = np.diff(ordered)
-    is_step = gaps > 1e-14 * (ordered[-1] - ordered[0])
-    steps = gaps[is_step]
-    resolution, heap = steps.min(), 0
-    if not is_step.all():
-        firsts = np.flatnonzero(np.append(True, is_step))
-        counts = np.diff(firsts, append=len(ordered))
-        between_repeats = steps[(counts[:-1] > 1) & (counts[1:] > 1)]
-        if len(between_repeats) > _CHANCE_TIES:
-            resolution = min(np.median(between_repeats), np.median(steps))
-        # Rounding repeats neighbouring values about equally often. The excess over that is a heap.
-        padded = np.pad(counts, 1)
-        usual = np.minimum(counts, 2 * np.maximum(padded[:-2], padded[2:]))
-        heap = (counts - usual).max() - _CHANCE_TIES
-        ordered = np.repeat(ordered[firsts], usual)
+    tie = 1e-14 * (ordered[-1] - ordered[0])
+    values, counts = _distinct(ordered, tie)
+    steps = np.diff(values)
+    between_repeats = steps[(counts[:-1] > 1) & (counts[1:] > 1)]
+    resolution = steps.min()
+    if len(between_repeats) > _CHANCE_TIES:
+        resolution = min(np.median(between_repeats), np.median(steps))
+    ordered, heap = _without_heaps(values, counts)
     share = np.clip(_HEAP_WIDTHS * heap / len(seen), _MIN_SHARE_OF_SD, _MAX_SHARE_OF_CLUSTER)
-    searched = ordered[:: len(ordered) // _MAX_SEARCHED + 1]
-    bound = max(share * min(sd, _min_cluster_sd(searched, resolution)), resolution / 2)
-    return float(min(bound, _MAX_SHARE_OF_SD * sd))
+    bound = min(share * min(sd, _min_cluster_sd(ordered, resolution)), _MAX_SHARE_OF_SD * sd)
+    # A narrow state that lasts stands out more among the values that are near the one before.
+    lasting = np.sort(seen[1:][np.abs(np.diff(seen)) < 2 * bound])
+    for among in ordered, _without_heaps(*_distinct(lasting, tie))[0]:
+        peak = _min_peak_sd(among, resolution, bound / _MAX_SHARE_OF_CLUSTER)
+        bound = min(bound, _MAX_SHARE_OF_CLUSTER * peak)
+    return float(min(max(bound, resolution / 2), _MAX_SHARE_OF_SD * sd))
 
 
-def _min_cluster_sd(ordered: Array, resolution: float) -> float:
-    """Return the sd about the narrowest run of sorted values that stands apart from the rest.
+def _distinct(ordered: Array, tie: float) -> tuple[Array, Array]:
+    """Return the sorted values that differ by more than ``tie``, and the count of each."""
+    firsts = np.flatnonzero(np.diff(ordered, prepend=-np.inf) > tie)
+    return ordered[firsts], np.diff(firsts, append=len(ordered))
 
-    A run of m values stands apart if the next m on each side reach much further than its width,
-    and by more than chance: under a level density, width / (width + reach) is Beta(m − 1, m).
+
+def _without_heaps(values: Array, counts: Array) -> tuple[Array, int]:
+    """Repeat values by their counts, with each heap levelled; also return the largest heap.
+
+    Rounding repeats neighbouring values about equally often. The excess over twice that is a heap.
     """
-    count, least, size = len(ordered), np.inf, _MIN_CLUSTER
+    padded = np.concatenate([[1], counts, [1]])
+    neighbours = np.maximum(padded[:-2], padded[2:])
+    excess = counts - 2 * neighbours
+    levelled = np.repeat(values, np.where(excess > 0, neighbours, counts))
+    return levelled, int(excess.max(initial=0)) - _CHANCE_TIES
+
+
+def _dense_runs(
+    ordered: Array, resolution: float, contrast: float, max_width: float = np.inf
+) -> Iterator[tuple[Array, float, float]]:
+    """For sizes m that double, yield the narrowest run of m sorted values that stands out.
+
+    One does if the next m on each side reach ``contrast`` times its width, and by more than
+    chance: under a level density, width / (width + reach) is Beta(m − 1, m). A run comes as the
+    values within `_ISOLATION` widths of it, its middle and its width.
+    """
+    ordered = ordered[:: len(ordered) // _MAX_SEARCHED + 1]
+    count, size = len(ordered), _MIN_CLUSTER
     padded = np.concatenate([[-np.inf], ordered, [np.inf]])
     while size < count:
         first = np.arange(1, count - size + 2, size // _MIN_CLUSTER)
         low, high = padded[first], padded[first + size - 1]
-        widths = np.maximum(high - low, resolution)
+        widths = high - low + resolution
+        if widths.min() > max_width:
+            return
         # Past an end of the data the next values are infinitely far, so the other side decides.
         below = low - padded.take(first - size, mode="clip")
         above = padded.take(first + 2 * size - 1, mode="clip") - high
         reach = np.minimum(np.minimum(below, above), ordered[-1] - ordered[0] - widths)
-        apart = np.flatnonzero(reach > _ISOLATION * widths)
+        apart = np.flatnonzero((reach > contrast * widths) & (widths <= max_width))
         chance = special.betainc(size - 1, size, widths[apart] / (widths + reach)[apart])
-        if (apart := apart[chance < _CLUSTER_LEVEL / count]).size:
+        if (apart := apart[chance < _CLUSTER_LEVEL / len(first)]).size:
             run = apart[widths[apart].argmin()]
             margin = _ISOLATION * widths[run]
             start, stop = np.searchsorted(ordered, [low[run] - margin, high[run] + margin])
-            least = min(least, ordered[start:stop].std())
+            yield ordered[start:stop], low[run] / 2 + high[run] / 2, widths[run]
         size *= 2
-    return float(least)
+
+
+def _min_cluster_sd(ordered: Array, resolution: float) -> float:
+    """Return the sd about the narrowest run of sorted values that stands apart from the rest."""
+    runs = _dense_runs(ordered, resolution, _ISOLATION)
+    return min((float(near.std()) for near, *_ in runs), default=np.inf)
+
+
+def _min_peak_sd(ordered: Array, resolution: float, max_sd: float) -> float:
+    """Return the sd of the narrowest peak, by EM for a normal on a level background.
+
+    Peaks that are clearly wider than ``max_sd`` are passed over.
+    """
+    least = np.inf
+    for near, middle, width in _dense_runs(ordered, resolution, _PEAK_CONTRAST, 3 * max_sd):
+        z, level = (near - middle) / width, 1 / (1 + 2 * _ISOLATION)
+        mean, sd, share = 0.0, 0.5, 0.5
+        for _ in range(_PEAK_ROUNDS):
+            heights = share * np.exp(-(((z - mean) / sd) ** 2) / 2) / (sd * np.sqrt(2 * np.pi))
+            weights = heights / (heights + (1 - share) * level + 1e-300)
+            share, mean = weights.mean(), weights @ z / weights.sum()
+            # The run's own values keep the peak from closing in on a few of them.
+            sd = max(np.sqrt(weights @ (z - mean) ** 2 / weights.sum()), 0.2)
+        least = min(least, sd * width)
+    return least
 
 
 def with_defaults(prior: Any, emission: str, data: Sequences, noise: float) -> dict[str, Any]:

@@ -37,7 +37,7 @@ from bayesmodels.models.multi_output.gls import (
 )
 from bayesmodels.models.multi_output.noise import UnknownNoise
 from bayesmodels.numerics.arrays import Array, Draws, blocks
-from bayesmodels.numerics.jit import keep_small, kernel
+from bayesmodels.numerics.jit import keep_small, kernel, zeros
 from bayesmodels.numerics.linear_algebra import back_substitute, cholesky_in_place, multiply
 from bayesmodels.sampling.evidence import WarpedNormal
 from bayesmodels.sampling.progress import track
@@ -152,11 +152,17 @@ def sweep(
     """
     keep_small()
     size, outputs, patterns = len(prior) - 1, len(covariance), len(moments.counts)
-    form, second, u = np.empty(prior.shape), np.empty(prior.shape), np.empty(size + 1)
-    work, cross = np.empty((outputs, outputs)), np.empty((outputs, outputs))
-    scatter, precisions = np.empty((outputs, outputs)), np.empty((patterns, outputs, outputs))
-    block, everything = 1 if is_diagonal else outputs, np.ones(outputs, dtype=np.bool_)
-    df, whole = np.zeros(outputs), -1
+    form, second, u = (
+        zeros(prior, prior.shape),
+        zeros(prior, prior.shape),
+        zeros(prior, (size + 1,)),
+    )
+    work, cross = zeros(prior, covariance.shape), zeros(prior, covariance.shape)
+    scatter, precisions = zeros(prior, covariance.shape), zeros(prior, (patterns, outputs, outputs))
+    everything, df = zeros(moments.observed, (outputs,)), zeros(prior, (outputs,))
+    for j in range(outputs):
+        everything[j] = True
+    block, whole = 1 if is_diagonal else outputs, -1
     for p in range(patterns):
         seen = 0
         for j in range(outputs):
