@@ -246,6 +246,11 @@ def share_of_points(
     return Estimate.share(hits, part.stop)
 
 
+def even_levels(count: int, rng: np.random.Generator) -> Array:
+    """Shuffle evenly spread probabilities, which leave far less Monte Carlo error than random."""
+    return rng.permutation((np.arange(count) + 0.5) / count)
+
+
 def summarise_draws(
     values: Array, quantiles: Array, means: Array | None = None, noise: Array | float = 0.0
 ) -> Array:

@@ -20,7 +20,7 @@ from scipy import special
 from bayesmodels.errors import InputError
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.logspace import log_sum
-from bayesmodels.spec.posterior import summarise_draws
+from bayesmodels.spec.posterior import even_levels, summarise_draws
 
 
 def score_draws(
@@ -57,8 +57,7 @@ def score_normals(
 ) -> pd.DataFrame:
     """Score mixtures of normals, which with ``is_log`` are those of the log of each value."""
     y, count = observed.to_numpy(dtype=float)[:, None], means.shape[1]
-    # Evenly spread normal scores leave far less Monte Carlo error than random ones.
-    simulated = means + sds * rng.permutation(special.ndtri((np.arange(count) + 0.5) / count))
+    simulated = means + sds * special.ndtri(even_levels(count, rng))
     z = ((np.log(y) if is_log else y) - means) / sds
     log_densities = -(z**2 + np.log(2 * np.pi)) / 2 - np.log(sds)
     if is_log:

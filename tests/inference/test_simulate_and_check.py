@@ -141,3 +141,31 @@ def test_predictive_groups_follow_each_draw_across_blocks():
     errors = (tree.posterior_predictive.y.values - means) / sigma
     assert stats.kstest(errors.ravel(), "norm").pvalue > 1e-4
     assert len(np.unique(errors[..., 0].round(9))) == 1000
+
+
+@pytest.mark.parametrize("family", ["normal", "student", "gamma", "binomial", "ordinal"])
+def test_a_glms_predictions_are_those_of_the_mixture_over_its_draws(family):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    latent, new = x + rng.logistic(size=60), np.array([-5.0, 0.0, 3.0])
+    responses = {"gamma": np.exp(latent / 4), "binomial": latent > 0}
+    y = (responses | {"ordinal": np.digitize(latent, [-1, 1])}).get(family, latent)
+    fit = bm.fit(bm.glm("y ~ x", {"x": x, "y": y}, family=family), seed=1)
+    draws = {name: np.concatenate(v.values) for name, v in fit.idata.posterior.items()}
+    eta = np.outer(new, draws["beta"][:, -1]) + (family != "ordinal") * draws["beta"][:, 0]
+    found = fit.predict({"x": new}, prob=0.8)
+    ends = found[["lower", "upper"]].to_numpy().T[..., None]
+    if family in ("binomial", "ordinal"):
+        cuts = draws["cutpoints"].T if family == "ordinal" else [0.0]
+        below = [stats.logistic.cdf(cut - eta).mean(axis=1) for cut in cuts]
+        shares = np.diff(below, axis=0, prepend=0, append=1)
+        for row, own in zip(found.to_numpy(), shares.T, strict=True):
+            exact = stats.rv_discrete(values=(range(len(own)), own))
+            assert row[:4] == pytest.approx([exact.mean(), exact.std(), *exact.ppf([0.1, 0.9])])
+        return
+    if family == "gamma":
+        below = stats.gamma.cdf(ends, draws["shape"], scale=np.exp(eta) / draws["shape"])
+    else:
+        below = stats.t.cdf(ends, draws.get("nu", np.inf), eta, draws["sigma"])
+    gaps = below.mean(axis=2) - np.array([[0.1], [0.9]])
+    assert np.abs(gaps).max() < 4 * np.sqrt(0.1 * 0.9 / 4000)

@@ -108,6 +108,10 @@ class Normal(Standard):
     def draw(self, eta: Array, rows: Rows, extras: Array, rng: np.random.Generator) -> Array:
         return rng.normal(self.link.inverse(eta), extras)
 
+    def with_errors(self, levels: Array, extras: Array) -> Callable[[Array], Array]:
+        errors = extras * special.ndtri(levels)
+        return lambda eta: self.link.inverse(eta) + errors
+
     def probabilities(self, y: Array, eta: Array, rows: Rows, extras: Array) -> Sequence[Array]:
         z = (y - self.link.inverse(eta)) / extras
         return special.ndtr(z), 0 * z, special.ndtr(-z)
@@ -251,6 +255,11 @@ class Student(Likelihood):
         sigma, nu = self._split(extras)
         return rng.normal(eta, sigma / np.sqrt(rng.chisquare(nu, eta.shape) / nu))
 
+    def with_errors(self, levels: Array, extras: Array) -> Callable[[Array], Array]:
+        sigma, nu = self._split(extras)
+        errors = sigma * special.stdtrit(nu, levels)
+        return lambda eta: eta + errors
+
     def probabilities(self, y: Array, eta: Array, rows: Rows, extras: Array) -> Sequence[Array]:
         sigma, nu = self._split(extras)
         t = (y - eta) / sigma
@@ -361,6 +370,10 @@ class Gamma(Likelihood):
 
     def draw(self, eta: Array, rows: Rows, extras: Array, rng: np.random.Generator) -> Array:
         return np.maximum(rng.gamma(extras, self.link.inverse(eta) / extras), np.finfo(float).tiny)
+
+    def with_errors(self, levels: Array, extras: Array) -> Callable[[Array], Array]:
+        errors = special.gammaincinv(extras, levels) / extras
+        return lambda eta: self.link.inverse(eta) * errors
 
     def probabilities(self, y: Array, eta: Array, rows: Rows, extras: Array) -> Sequence[Array]:
         scaled = extras * y / self.link.inverse(eta)

@@ -366,6 +366,13 @@ class Likelihood(ABC):
     def draw(self, eta: Array, rows: Rows, extras: Array, rng: np.random.Generator) -> Array:
         """Draw a new response for each linear predictor."""
 
+    def with_errors(self, levels: Array, extras: Array) -> Callable[[Array], Array] | None:
+        """Return what turns η into each draw's quantile at its level, if all rows share errors.
+
+        They do in a family of shifts or of multiples, whose errors then need finding only once.
+        """
+        return None
+
     @abstractmethod
     def probabilities(self, y: Array, eta: Array, rows: Rows, extras: Array) -> Sequence[Array]:
         """Return the probabilities of a response below, at and above ``y``."""

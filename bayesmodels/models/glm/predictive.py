@@ -13,11 +13,11 @@ from bayesmodels.inputs.options import listing
 from bayesmodels.models.glm.likelihoods import Likelihood, Outcomes, Rows
 from bayesmodels.models.glm.ordinal import Ordinal
 from bayesmodels.numerics.arrays import Array, blocks
-from bayesmodels.spec.posterior import SUMMARY_COLUMNS, summarise_draws
+from bayesmodels.spec.posterior import SUMMARY_COLUMNS, even_levels, summarise_draws
 from bayesmodels.spec.scores import score_draws
 
-_BLOCK_VALUES = 2**19
-"""The predictions held at once, which bounds the memory used."""
+_BLOCK_VALUES = 2**17
+"""The predictions held at once, which then stay in the processor's cache."""
 _MAX_REPEATED = 100_000
 """Checks and residuals unfold frequencies into about so many observations at most."""
 
@@ -70,7 +70,7 @@ class NewRows:
     def linear_predictors(self, beta: Array) -> Iterator[tuple[slice, Array]]:
         """Yield some rows at a time, with their linear predictors by draw and row."""
         for part in blocks(len(self.index), len(beta), _BLOCK_VALUES):
-            yield part, beta @ self.matrix[part].T + self.offset[part]
+            yield part, (self.matrix[part] @ beta.T).T + self.offset[part]  # Rows are contiguous.
 
     def in_blocks(self, likelihood: Likelihood, beta: Array) -> Iterator[tuple[slice, Array, Rows]]:
         """Add the rows' sizes to `linear_predictors`, and refuse those that give no valid mean."""
@@ -116,19 +116,37 @@ def predict_rows(
     An ordinal response is summarised by its score, and by the probability of each category.
     """
     levels = likelihood.scale.levels if isinstance(likelihood, Ordinal) else ()
-    table = np.empty((len(new.index), 4 + len(levels)))
+    table, extras = np.empty((len(new.index), 4 + len(levels))), draws.extras
+    with_errors = (
+        likelihood.with_errors(even_levels(len(extras), rng)[:, None], extras) if rng else None
+    )
     for part, eta, own in new.in_blocks(likelihood, draws.beta):
-        means = likelihood.mean(eta, own, draws.extras).T
+        if isinstance(likelihood, Ordinal):
+            by_category = likelihood.category_probabilities(eta, extras)
+            table[part, 4:] = np.transpose([share.mean(axis=0) for share in by_category])
+            if rng:
+                scores = np.array(likelihood.scale.scores)
+                table[part, :4] = _summarise_shares(scores, table[part, 4:], quantiles)
+                continue
+        means = likelihood.mean(eta, own, extras).T
         if rng is None:
             table[part, :4] = summarise_draws(means, quantiles)
+        elif likelihood.has_trials and (own.size == 1).all():
+            shares = np.transpose([1 - (chance := means.mean(axis=1)), chance])
+            table[part] = _summarise_shares(np.arange(2), shares, quantiles)
         else:
-            values = likelihood.draw(eta, own, draws.extras, rng).T
-            noise = likelihood.variance(eta, own, draws.extras).mean(axis=0)
-            table[part, :4] = summarise_draws(values, quantiles, means, noise)
-        if isinstance(likelihood, Ordinal):
-            shares = likelihood.category_probabilities(eta, draws.extras)
-            table[part, 4:] = np.transpose([share.mean(axis=0) for share in shares])
+            values = with_errors(eta) if with_errors else likelihood.draw(eta, own, extras, rng)
+            noise = likelihood.variance(eta, own, extras).mean(axis=0)
+            table[part] = summarise_draws(values.T, quantiles, means, noise)
     return pd.DataFrame(table, new.index, [*SUMMARY_COLUMNS, *(f"P({level})" for level in levels)])
+
+
+def _summarise_shares(values: Array, shares: Array, quantiles: Array) -> Array:
+    """Summarise increasing values, whose probabilities are in rows. That needs no drawing."""
+    mean = shares @ values
+    sd = np.sqrt(np.vecdot(shares, (values - mean[:, None]) ** 2))
+    places = (shares.cumsum(axis=1)[:, :-1, None] < quantiles).sum(axis=1)
+    return np.column_stack([mean, sd, values[places]])
 
 
 def new_sizes(design: Design, frame: pd.DataFrame, key: str | None) -> np.ndarray:

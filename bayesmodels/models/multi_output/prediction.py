@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from xarray import DataArray
 
 from bayesmodels.errors import InputError
@@ -19,10 +20,12 @@ from bayesmodels.models.linear.responses import with_response
 from bayesmodels.models.multi_output.inputs import System
 from bayesmodels.models.multi_output.noise import Noise
 from bayesmodels.numerics.arrays import Array, Draws, blocks
-from bayesmodels.spec.posterior import SUMMARY_COLUMNS, summarise_draws
+from bayesmodels.spec.posterior import SUMMARY_COLUMNS, even_levels, summarise_draws
 
 # Joint draws are held whole, and this many numbers take a gigabyte.
 _MAX_VALUES = 2**27
+# Predictions are summarised so many at a time, which stay in the processor's cache.
+_BLOCK_VALUES = 2**17
 # These methods take their own seed, not the fit's. Each joins it to a number of its own.
 _JOINT_DRAWS_STREAM = 14
 _IMPUTATION_STREAM = 15
@@ -76,10 +79,11 @@ class Predictive:
         if rng is not None:
             covariances = _at(self.noise.covariances(self.draws, system, frame), part)
             variances = np.diagonal(covariances, axis1=2, axis2=3)
-        for rows in blocks(len(index), len(coefficients) * len(system.outputs)):
+            scores = special.ndtri(even_levels(len(coefficients), rng))[:, None, None]
+        for rows in blocks(len(index), len(coefficients) * len(system.outputs), _BLOCK_VALUES):
             values = means = self.means(coefficients, matrix[rows])
             if rng is not None:
-                values = means + np.sqrt(_at(variances, rows)) * rng.standard_normal(means.shape)
+                values = means + np.sqrt(_at(variances, rows)) * scores
             table[rows] = _summary(means, _at(variances, rows).mean(axis=0), values, quantiles)
         return by_output(table, system.outputs, index)
 
