@@ -137,6 +137,7 @@ def verbs(fit, data, hypothesis, far, path):
     held_out = table[:100] if isinstance(table, pd.DataFrame) else data[:100]
     with suppress(bm.InputError):
         held_out = model.spec.history.to_numpy()[-12:]
+    factor = cache(lambda: fit.bayes_factor(hypothesis))
     curve = cache(lambda: fit.sensitivity(hypothesis))
     classical = cache(lambda: bm.classical(model))
     selection = cache(lambda: bm.select(model, seed=1))
@@ -154,7 +155,9 @@ def verbs(fit, data, hypothesis, far, path):
         "estimate": lambda: fit.estimate(f"exp({name})"),
         **{method: getattr(fit, method) for method in plain.split()},
         **{method: lambda m=method: getattr(fit, m)(12) for method in ahead.split()},
-        "bayes_factor": lambda: fit.bayes_factor(hypothesis),
+        "bayes_factor": factor,
+        "BayesFactor.inverse": lambda: factor().inverse(),
+        "Evidence.over": lambda: fit.evidence().over(fit.evidence(), ("a", "b")),
         "far bayes_factor": lambda: fit.bayes_factor(far),
         "probability": lambda: fit.probability(far),
         "compare": lambda: fit.compare([hypothesis, "unrestricted"]),

@@ -34,6 +34,7 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.linalg import Cholesky, SolveTriangular
 from pytensor.tensor.math import Dot
+from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
@@ -105,10 +106,14 @@ class Interpreter:
             self._slots[variable] = self._slots[key]
         return self._slots[variable]
 
-    def width(self, *inputs: Any) -> int:
+    def width(self, *inputs: Any, source: Source | None = None) -> int:
         """Count the numbers for each point in the largest array, given inputs at two points."""
         sizes = [1]
-        self(*inputs, watch=lambda x: sizes.append(x.size // 2 if x.shape[-1] == 2 else 1))
+
+        def watch(x: Array) -> None:
+            sizes.append(x.size // 2 if x.shape[-1] == 2 else 1)
+
+        self(*inputs, source=source, watch=watch)
         return max(sizes)
 
     def __call__(
@@ -228,6 +233,22 @@ def _random(op: RandomVariable, node: Apply) -> Rule:
         own = implied if size is None else size[:, 0]
         draws = op.rng_fn(source.rng, *by_point, (source.count, *map(int, own)))
         return [source, np.moveaxis(np.asarray(draws, dtype=op.dtype), 0, -1)]
+
+    return rule
+
+
+@_rule.register
+def _categorical(op: CategoricalRV, node: Apply) -> Rule:
+    """PyTensor's own draws search for each category in a Python loop."""
+
+    def rule(source: Source, size: Array | None, p: Array) -> list[Any]:
+        uniforms = source.rng.random(
+            (*(p.shape[:-2] if size is None else size[:, 0]), 1, source.count)
+        )
+        return [
+            source,
+            (np.cumsum(p[..., :-1, :], axis=-2) <= uniforms).sum(axis=-2, dtype=op.dtype),
+        ]
 
     return rule
 

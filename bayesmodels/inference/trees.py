@@ -116,8 +116,10 @@ def _observed_at(model: pm.Model, draws: Draws, rng: np.random.Generator | None)
             function = Interpreter([*inputs.values()], [alone if rng else pm.logp(alone, value)])
         except NeedsCompiling:
             return None
+        twice = [np.moveaxis(draws[v.name][[0, 0]], 0, -1) for v in inputs]
         (observed,) = Interpreter([], [value])()
-        for part in blocks(count, observed.size, _BLOCK_VALUES):
+        width = max(function.width(*twice, source=Source(rng, 2) if rng else None), observed.size)
+        for part in blocks(count, width, _BLOCK_VALUES):
             length, given = part.stop - part.start, [draws[v.name][part] for v in inputs]
             source = Source(rng, length) if rng else None
             (values,) = function.on_rows(length, *given, source=source)

@@ -169,3 +169,11 @@ def test_a_glms_predictions_are_those_of_the_mixture_over_its_draws(family):
         below = stats.t.cdf(ends, draws.get("nu", np.inf), eta, draws["sigma"])
     gaps = below.mean(axis=2) - np.array([[0.1], [0.9]])
     assert np.abs(gaps).max() < 4 * np.sqrt(0.1 * 0.9 / 4000)
+
+
+def test_a_chains_replicates_step_from_each_observed_state():
+    states = np.random.default_rng(0).choice(3, 40, p=[0.6, 0.3, 0.1])
+    tree = bm.fit(bm.markov_chain(states), seed=1).add_predictive_groups()
+    expected = tree.posterior.transition.mean(("chain", "draw")).values[states[:-1]]
+    found = (tree.posterior_predictive.y.values[..., None] == np.arange(3)).mean(axis=(0, 1))
+    assert np.abs(found - expected).max() < 4.5 * 0.5 / np.sqrt(4000)
