@@ -200,20 +200,24 @@ class RankTest(OneParameter[StudentPrior]):
 
     def checks(self, draws: Draws, rng: np.random.Generator) -> list[Check]:
         likelihood = self.likelihood
-        replicates = [likelihood.draw(delta, rng) for delta in thinned(draws["delta"], _REPLICATES)]
-        ranks = np.array([likelihood.ranks, *replicates])
+
+        def statistic(ranks: Array) -> float:
+            if likelihood.is_signed:
+                return float(np.sum(ranks > 0))
+            x, y = np.split(special.ndtri(ranks / (len(ranks) + 1)), [self.samples[0].n])
+            return x.std() - y.std()
+
         if likelihood.is_signed:
-            name, statistics = "number of positive values", np.sum(ranks > 0, axis=1)
+            name = "number of positive values"
             advice = (
                 "the values are not symmetric, so the signs and the ranks tell different stories"
             )
         else:
-            x, y = np.split(
-                special.ndtri(ranks / (ranks.shape[1] + 1)), [self.samples[0].n], axis=1
-            )
-            name, statistics = "difference in spread", x.std(axis=1) - y.std(axis=1)
+            name = "difference in spread"
             advice = "the samples differ in spread, which one effect size does not describe"
-        shape = predictive_check(name, statistics[0], statistics[1:], advice)
+        deltas = thinned(draws["delta"], _REPLICATES)
+        replicated = np.array([statistic(likelihood.draw(delta, rng)) for delta in deltas])
+        shape = predictive_check(name, statistic(likelihood.ranks), replicated, advice)
         if likelihood.open_side:
             return [shape]
         return [prior_pull(*self._maximum, np.median(draws["delta"])), shape]
