@@ -74,4 +74,11 @@ def _is_safe(node: ast.AST, columns: Collection[str], functions: Collection[str]
 
 
 def _has_column(node: ast.AST, columns: Collection[str]) -> bool:
-    return any(isinstance(part, ast.Name) and part.id in columns for part in ast.walk(node))
+    match node:
+        case ast.Name(name):
+            return name in columns
+        case (
+            ast.List() | ast.Tuple() | ast.Call(ast.Name("c"))
+        ):  # Still a sequence, whatever in it.
+            return False
+    return any(_has_column(part, columns) for part in ast.iter_child_nodes(node))

@@ -422,6 +422,7 @@ def test_large_results_are_saved_quickly(tmp_path):
         "I(x1 + len(open('{}', 'w').name))",
         "I(x1.to_csv('{}') or x1)",
         "I(np.save('{}', x1) or x1)",
+        "I(pmax(x1, x1.isin(c(x1.max()) * 5000)))",
         "I([x1 for _ in (open('{}', 'w'),)][0])",
     ],
 )
