@@ -36,9 +36,9 @@ _MAX_NESTING = 50
 # Hypotheses are kept for models of up to so many parameters, which bounds the cache's memory.
 _MAX_CACHED_WIDTH = 100
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?(?![\w.])")
-_SYMBOL = re.compile(r"<=|>=|==|!=|\*\*|[-+*/^(),<>=≤≥≠−]")
+_SYMBOL = re.compile(r"<=|>=|==|!=|\*\*|[-+*/^(),<>=≤≥≠−&]")
 _CALL = re.compile(r"([\w.]+)\((.*)\)", re.DOTALL)
-_SYNONYMS = {"==": "=", "≤": "<=", "≥": ">=", "≠": "!=", "−": "-", "**": "^"}
+_SYNONYMS = {"==": "=", "≤": "<=", "≥": ">=", "≠": "!=", "−": "-", "**": "^", "&": ","}
 _RELATIONS = {
     "=": Interval(0, 0),
     "!=": Interval(0, 0),

@@ -23,6 +23,7 @@ POINTS = np.random.default_rng(0).integers(-2, 3, size=(2000, 4)).astype(float)
         ("-(a - 1)/2 ≤ 3*f − p[(0, 5]]", lambda a, b, f, p: -(a - 1) / 2 <= 3 * f - p),
         ("beta[f[T.x, y]] == 1e0, -1 < `a`", lambda a, b, f, p: (f == 1) & (a > -1)),
         ("a > -1, 2*a < 4, a >= 0", lambda a, b, f, p: (a >= 0) & (a < 2)),
+        ("a > 0 & f < 1", lambda a, b, f, p: (a > 0) & (f < 1)),
         ("beta = p", lambda a, b, f, p: (a == p) & (b == p) & (f == p)),
         (".1*a + .2*a = .3*f", lambda a, b, f, p: a == f),
     ],
