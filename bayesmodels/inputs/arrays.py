@@ -1,18 +1,22 @@
 """One-dimensional data: numbers and counts, however they are stored."""
 
+import math
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from bayesmodels.errors import InputError
+from bayesmodels.errors import InputError, warn
 from bayesmodels.inputs.options import choice, listing
 
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _LABELLED = pd.Series, pd.DataFrame, Mapping
 _MAX_COUNT = 2**53  # Beyond this a float cannot hold every whole number.
+# A sum that is not this many times the largest of its terms may be a value by chance.
+_MIN_TOTAL_RATIO = 2.5
 
 
 def holds_numbers(values: pd.Series) -> bool:
@@ -99,7 +103,9 @@ def numbers(values: Any, name: str) -> pd.Series:
         series = series.astype(object)
     if not holds_numbers(series) and series.notna().any():
         present = series.dropna()
-        odd = next((v for v in present if not isinstance(v, int | float)), present.iloc[0])
+        unreadable = present[pd.to_numeric(present.astype(str), errors="coerce").isna()]
+        suspects = chain(unreadable, present)
+        odd = next((v for v in suspects if not isinstance(v, int | float)), present.iloc[0])
         hint = " Convert text with pandas.to_numeric." if isinstance(odd, str) else ""
         raise InputError(f"{name} must hold numbers, but holds values such as {odd!r:.60}.{hint}")
     if series.dtype != np.float64:
@@ -109,6 +115,18 @@ def numbers(values: Any, name: str) -> pd.Series:
     if infinite.any():
         raise InputError(f"{name} is infinite at {listing(series.index[infinite], 5)}.")
     return series
+
+
+def warn_of_total(values: np.ndarray, name: str) -> None:
+    """Warn if the last value is the sum of the others, as in a spreadsheet's row of totals."""
+    if len(values) < 2:
+        return
+    last, others = values[-1], values[:-1]
+    is_sum = math.isclose(last, others.sum(), rel_tol=1e-6)
+    if is_sum and abs(last) > _MIN_TOTAL_RATIO * np.abs(others).max():
+        warn(
+            f"The last value of {name} is the sum of the others. If it is a total, remove its row."
+        )
 
 
 def require_counts(values: pd.Series, name: str) -> None:
@@ -141,6 +159,7 @@ def pairs(x: Any, y: Any, missing: str) -> tuple[pd.Series, pd.Series, np.ndarra
     """Line y up with x, by label if both have labels, and mark the pairs that are complete."""
     first, second = numbers(x, called(x, "x")), numbers(y, called(y, "y"))
     by_label = has_labels(x) and has_labels(y) and not _are_halves(first.index, second.index)
+    warn_of_total(first.to_numpy(), called(x, "x"))
     second = aligned(second, "y", first.index, labelled=by_label)
     return first, second, complete_rows({called(x, "x"): first, called(y, "y"): second}, missing)
 

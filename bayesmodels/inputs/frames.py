@@ -113,13 +113,13 @@ def _tidy(values: pd.Series, as_factor: bool) -> pd.Series:
         # A gap turns whole numbers into floats; their levels should not depend on that.
         return values.astype(object).convert_dtypes().astype("category")
     if not as_factor:
-        _require_text(values, where)
+        require_text(values, where)
     factor = values.astype("category")
     require_distinct_levels(factor.cat.categories, where, "give the column the dtype 'category'")
     return factor
 
 
-def _require_text(values: pd.Series, where: str) -> None:
+def require_text(values: pd.Series, where: str) -> None:
     """Refuse a column that would become a factor although it was probably meant as numbers."""
     levels = pd.Series(values.dropna().unique())
     as_factor = f"write C({values.name}) if it is a factor"

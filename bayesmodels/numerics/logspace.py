@@ -1,5 +1,6 @@
 """Arithmetic on numbers that are kept as logs."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -22,8 +23,8 @@ class Estimate:
     """For a number that is only bounded: +1 if it is above ``log``, −1 if below."""
 
     def __mul__(self, other: "Estimate") -> "Estimate":
-        error = np.inf if self.side * other.side < 0 else float(np.hypot(self.error, other.error))
-        return Estimate(self.log + other.log, error, int(np.sign(self.side + other.side)))
+        error = np.inf if self.side * other.side < 0 else math.hypot(self.error, other.error)
+        return Estimate(self.log + other.log, error, max(-1, min(self.side + other.side, 1)))
 
     def __truediv__(self, other: "Estimate") -> "Estimate":
         return self * other.inverse()

@@ -195,6 +195,7 @@ def read_pairs(x: Any, y: Any, given: Any, missing: str, is_ordinal: bool) -> Pa
     if given is None and is_in_step:
         clean_x, clean_y = clean_floats(x), clean_floats(y)
         if clean_x is not None and clean_y is not None and len(clean_x) == len(clean_y):
+            arrays.warn_of_total(clean_x, arrays.called(x, "x"))
             return Pairs(clean_x, clean_y, names)
 
     first, second, complete = arrays.pairs(x, y, missing)

@@ -12,8 +12,14 @@ import pandas as pd
 from scipy import special
 
 from bayesmodels.errors import InputError
-from bayesmodels.inputs.arrays import by_order, complete_rows, holds_numbers
-from bayesmodels.inputs.frames import as_frame, blank_rows, tidy_column
+from bayesmodels.inputs.arrays import by_order, complete_rows, holds_numbers, numbers, warn_of_total
+from bayesmodels.inputs.frames import (
+    as_frame,
+    blank_rows,
+    require_text,
+    tidy_column,
+    without_blank_text,
+)
 from bayesmodels.inputs.options import choice, interval_ends, suggestion
 from bayesmodels.models.correlation.coefficients import (
     MIN_PAIRS,
@@ -65,7 +71,8 @@ def correlations(
     Parameters
     ----------
     data : pandas.DataFrame
-        Text, dates and factors are passed over, but for Kendall's an ordered Categorical counts.
+        Text, dates, factors and empty columns are passed over, but for Kendall's an ordered
+        Categorical counts.
     method, prior, estimation_prior, correct_ties, variance
         As for `correlation`.
     given : str or sequence of str, optional
@@ -156,9 +163,11 @@ def _read_table(
         if isinstance(column.dtype, pd.CategoricalDtype):
             is_ranked = is_ordinal and column.dtype.ordered
             column = column.astype(float) if is_ranked else column
-        elif holds_numbers(column) or pd.api.types.is_string_dtype(column.dropna()):
-            column = tidy_column(column, as_factor=False)
-        if column.dtype == float:
+        elif holds_numbers(column := without_blank_text(column)):
+            column = numbers(column, f"Column {name!r}")
+        elif pd.api.types.is_string_dtype(column.dropna()):
+            require_text(column, f"Column {name!r}")
+        if column.dtype == float and column.notna().any():
             columns[name] = column
     if not 2 <= len(columns) <= MAX_COLUMNS:
         raise InputError(
@@ -166,6 +175,8 @@ def _read_table(
             f"but data has {len(columns):,}."
         )
     values = np.column_stack([column.to_numpy() for column in columns.values()])
+    for name, column in zip(columns, values.T, strict=True):
+        warn_of_total(column, f"column {name!r}")
     if choice(missing, "missing", ("raise", "drop")) == "raise" and np.isnan(values).any():
         complete_rows({f"Column {name!r}": each for name, each in columns.items()}, missing)
     if not given:

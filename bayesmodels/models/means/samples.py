@@ -18,7 +18,7 @@ from bayesmodels.backend.factory_model import data
 from bayesmodels.backend.structure import setting
 from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.hypotheses.regions import Region
-from bayesmodels.inputs.arrays import called, clean_floats, complete_rows, numbers
+from bayesmodels.inputs.arrays import called, clean_floats, complete_rows, numbers, warn_of_total
 from bayesmodels.inputs.options import choice, number, whole_number
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.numerics.marginals import Marginal
@@ -101,9 +101,11 @@ def read_sample(data: Any, name: str, missing: str) -> Sample:
         squares = np.nan if data.sd is None else (data.n - 1) * data.sd**2
         return Sample(name, data.n, data.mean, squares)
     if (array := clean_floats(data)) is not None:
+        warn_of_total(array, called(data, name))
         return Sample.of(name, array, data if isinstance(data, pd.Series) else None)
     given = numbers(data, called(data, name))
     values = given[complete_rows({called(data, name): given}, missing)]
+    warn_of_total(values.to_numpy(), called(data, name))
     sample = Sample.of(name, values.to_numpy(), values)
     return replace(sample, dropped=len(given) - sample.n)
 

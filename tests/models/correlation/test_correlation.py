@@ -291,6 +291,28 @@ def test_the_table_of_all_pairs_matches_single_fits(options):
         np.testing.assert_allclose(row[expected.index], expected, atol=2e-5)
 
 
+def test_the_table_passes_over_empty_columns_and_untidy_text():
+    clean = CARS[["mpg", "wt"]]
+    messy = clean.assign(empty=np.nan, blank=" ", note=["Red", "red"] * 16)
+    pd.testing.assert_frame_equal(bm.correlations(messy), bm.correlations(clean))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        bm.correlations,
+        lambda table: bm.correlation("mpg", "wt", data=table),
+        lambda table: bm.normal_mean("wt", table),
+        lambda table: bm.rank_test("mpg", "wt", data=table, paired=True),
+    ],
+)
+def test_a_row_of_totals_is_noticed(call):
+    table = CARS[["mpg", "wt"]].copy()
+    table.loc[32] = table.sum()
+    with pytest.warns(bm.DataWarning, match="sum of the others"):
+        call(table)
+
+
 def test_the_table_marks_pairs_that_have_no_posterior():
     frame = pd.DataFrame({"a": [1, 2, 4, 8], "twice": [2, 4, 8, 16], "b": [3, 1, 2, 2], "same": 7})
     notes = bm.correlations(frame.assign(few=[1, 2, None, None]), missing="drop").note["a"]
