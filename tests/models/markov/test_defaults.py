@@ -93,12 +93,6 @@ def test_a_state_that_the_default_bound_would_widen_is_refused(monkeypatch):
         bm.fit(bm.hmm(y, 2, order="sigma"), draws=200, seed=1)
 
 
-def test_a_state_of_one_repeated_value_is_pointed_out():
-    y = with_calm_spell(0, 150, 0)
-    with pytest.warns(bm.DataWarning, match="value 0.6, which occurs 150 times"):
-        bm.fit(bm.hmm(y, 2, order="sigma"), draws=200, seed=1)
-
-
 @pytest.mark.parametrize(("low", "high"), [(0.05, 30), (2, 3)])
 def test_the_evidence_under_the_log_uniform_prior_matches_a_sum_over_paths(low, high):
     y = np.array([0, 0, 1, 7, 9.5, 6])

@@ -127,7 +127,8 @@ def test_a_collapsed_state_is_held_by_a_floor_and_reported(tmp_path):
     assert np.isfinite(found.log_likelihood)
     bm.select(bm.hmm(y, 2), score="bic", seed=1).save(tmp_path / "counts.nc")
     assert "collapsed" in repr(bm.load(tmp_path / "counts.nc"))
-    assert bm.fit(bm.hmm(y, 2), seed=1).interval("sigma[1]")[0] > 0.05
+    with pytest.warns(bm.DataWarning, match="value 9, which occurs 40 times"):
+        assert bm.fit(bm.hmm(y, 2), seed=1).interval("sigma[1]")[0] > 0.05
 
 
 @unconverged
