@@ -180,10 +180,11 @@ def bayes_factors(
     def alone(fit: Kept | Deferred) -> tuple[float, float, str]:
         try:
             with showing(False):
-                row = comparison_row(fit.restore().compare(hypothesis, against))
+                found = fit.restore().compare(hypothesis, against)
         except InputError as error:
             refusals.append(error.with_traceback(None))
             return np.nan, np.nan, str(error)
+        row = comparison_row(replace(found, problems=found.problems + found.conflicts))
         return row["log_bf"], row["error"], row["note"]
 
     def each() -> Iterator[tuple[float, float, str]]:

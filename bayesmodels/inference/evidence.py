@@ -1,6 +1,6 @@
 """The evidence record, and the only way to take the ratio of two."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bayesmodels.errors import UndefinedBayesFactor
 from bayesmodels.numerics.logspace import Estimate
@@ -20,7 +20,7 @@ class Evidence:
     method : str
         How it was computed.
     problems : tuple of str
-        Failed checks of the sampler behind it.
+        Failed checks of the sampler behind it, and any conflict of the prior with the data.
 
     Examples
     --------
@@ -58,3 +58,10 @@ class Evidence:
             )
         require_same_improper(self.improper, other.improper, names)
         return ratio
+
+
+def with_problems(evidence: Evidence, problems: tuple[str, ...]) -> Evidence:
+    """Add what is wrong with the model itself, for a user who sees only its evidence."""
+    if not problems:
+        return evidence
+    return replace(evidence, problems=tuple(dict.fromkeys(evidence.problems + problems)))

@@ -15,7 +15,7 @@ from xarray import Dataset, DataTree
 from bayesmodels.backend.factory_model import build
 from bayesmodels.errors import ConvergenceWarning, InputError, warn
 from bayesmodels.inference.analysis import Analysis, ExactAnalysis
-from bayesmodels.inference.evidence import Evidence
+from bayesmodels.inference.evidence import Evidence, with_problems
 from bayesmodels.inference.handwritten import HandwrittenAnalysis
 from bayesmodels.inference.hypotheses import Comparison, bayes_factor, meaning
 from bayesmodels.inference.sampled import SampledPosterior
@@ -201,7 +201,9 @@ class Fitted:
     def compare(self, hypothesis: str, against: str | None = None) -> Comparison:
         """Find a Bayes factor, with what the family can say of its meaning."""
         found = bayes_factor(self.analysis, hypothesis, against, self.probability_rng())
-        return replace(found, meaning=meaning(self.analysis, hypothesis))
+        return replace(
+            found, meaning=meaning(self.analysis, hypothesis), conflicts=self.spec.problems
+        )
 
 
 def describe(model: pm.Model) -> ModelSpec:
@@ -284,14 +286,14 @@ def model_evidence(
     # The answer is found at once, so the model needs no private copy.
     model, spec = _opened(given, declared)
     if isinstance(spec, ExactSpec):
-        return ExactAnalysis(spec).evidence
+        return with_problems(ExactAnalysis(spec).evidence, spec.problems)
     if spec:
         analysis = SampledAnalysis(spec, settings)
     else:
         own = Handwritten(model, declared.likelihood, declared.normalised)
         analysis = HandwrittenAnalysis(own, settings)
     if idata is None or not model.free_RVs:
-        return analysis.evidence
+        return with_problems(analysis.evidence, analysis.spec.problems)
     chains, target = _given_chains(model, analysis.spec, idata), analysis.model_target
     if model is not given:
         chains = replace(chains, draws=bambi.completed(given, model, chains.draws))
@@ -306,7 +308,7 @@ def model_evidence(
     else:
         chains = chains if analysis.spec.target("auto") else replace(chains, points=points)
         analysis.known = Known(checked(target, chains))
-    return analysis.evidence
+    return with_problems(analysis.evidence, analysis.spec.problems)
 
 
 def _given_chains(model: pm.Model, spec: ModelSpec, idata: DataTree) -> Chains:

@@ -37,6 +37,8 @@ class Comparison:
     problems: tuple[str, ...] = ()
     meaning: str = ""
     """What the hypothesis that the user named says about the data, if the family can tell."""
+    conflicts: tuple[str, ...] = ()
+    """Of the prior with the data. The ratio is still right for that prior, so it has a verdict."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -301,7 +301,8 @@ class Average(Analysis):
 
     @property
     def problems(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.selected.problems + self.mixture.problems))
+        found = dict.fromkeys(self.selected.problems + self.mixture.problems)
+        return tuple(problem for problem in found if problem not in self.spec.problems)
 
     @cached_property
     def evidence(self) -> Evidence:

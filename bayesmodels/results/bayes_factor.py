@@ -84,8 +84,8 @@ class BayesFactor(Displayed):
 
     @property
     def problems(self) -> tuple[str, ...]:
-        """Failed checks of any sampler behind it."""
-        return self._comparison.problems
+        """Failed checks of any sampler behind it, and any conflict of the prior with the data."""
+        return self._comparison.problems + self._comparison.conflicts
 
     def inverse(self) -> "BayesFactor":
         """Return the Bayes factor the other way up.
@@ -105,7 +105,7 @@ class BayesFactor(Displayed):
     def _doubt(self) -> str:
         """Say why the value supports no verdict, or return "" if it supports one."""
         ratio = self._comparison.ratio
-        if self.problems:
+        if self._comparison.problems:
             return "the computation failed its checks"
         if not np.isfinite(ratio.error) or np.isnan(ratio.log):
             return "the error of the computation has no bound"

@@ -12,7 +12,7 @@ from xarray import DataArray, DataTree
 
 from bayesmodels.errors import UndefinedBayesFactor
 from bayesmodels.inference import curves, hypotheses, marginal_means
-from bayesmodels.inference.evidence import Evidence
+from bayesmodels.inference.evidence import Evidence, with_problems
 from bayesmodels.inference.fitting import Fitted
 from bayesmodels.inference.hypotheses import Comparison
 from bayesmodels.inference.quantities import quantity
@@ -374,7 +374,7 @@ class Fit(Displayed):
         >>> round(bm.fit(bm.proportion(26, 100)).evidence().log, 4)
         -4.6151
         """
-        return self._fitted.evidence
+        return with_problems(self._fitted.evidence, self._fitted.spec.problems)
 
     def bayes_factor(self, hypothesis: str, against: str | None = None) -> BayesFactor:
         """Find P(data | hypothesis) / P(data | against).
@@ -1128,6 +1128,12 @@ class Fit(Displayed):
         yield self._fitted.description | {"Method": self.method}
         shown = self._fitted.spec.story().shown(self._fitted.posterior.parameters)
         table = self.summary()
-        yield table.iloc[[*shown, *range(len(self._fitted.posterior.parameters), len(table))]]
+        table = table.iloc[[*shown, *range(len(self._fitted.posterior.parameters), len(table))]]
+        yield table
         yield "lower and upper bound a 95% equal-tailed credible interval."
+        if not np.isfinite(table[["mean", "sd"]].to_numpy()).all():
+            yield (
+                "Where a mean or sd is inf or NaN, the posterior's tails are too heavy for it to "
+                "exist. Read the interval."
+            )
         yield from (f"Warning: {problem}." for problem in self.problems)

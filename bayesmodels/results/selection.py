@@ -77,7 +77,7 @@ class Selection(Displayed):
 
     @cached_property
     def _average(self) -> Fitted:
-        return self.average()._fitted
+        return self._selected.average(Settings(seed=self._selected.seed))
 
     @cached_property
     def models(self) -> pd.DataFrame:
@@ -156,7 +156,9 @@ class Selection(Displayed):
         >>> round(absent + float(selection.inclusion.posterior["Pop"]), 6)
         1.0
         """
-        return Fit(self._selected.average(Settings.checked(draws, chains, self._selected.seed)))
+        settings = Settings.checked(draws, chains, self._selected.seed)
+        is_usual = settings == Settings(seed=settings.seed)
+        return Fit(self._average if is_usual else self._selected.average(settings))
 
     def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Figure":
         """Draw the result, and return the Matplotlib figure for restyling.

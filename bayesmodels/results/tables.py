@@ -87,7 +87,8 @@ def compared_hypotheses(fitted: Fitted, given: Texts, prior: PriorWeights) -> pd
     logs = np.array([side.over(anchor).ratio.log for side in sides])
     log_weights = logs + log_of(prior_weights(prior, names))
     found = [side.over(sides[log_weights.argmax()]) for side in sides]
-    return ranking(names, log_weights, [f.ratio for f in found], [f.problems for f in found])
+    problems = [each.problems + fitted.spec.problems for each in found]
+    return ranking(names, log_weights, [each.ratio for each in found], problems)
 
 
 def checks(fitted: Fitted, draws: Draws) -> pd.DataFrame:
@@ -113,7 +114,7 @@ def interactions(fitted: Fitted) -> pd.DataFrame:
             columns = (j for t in spec.terms if t == term or t.contains(term) for j in t.columns)
             found = fitted.compare(", ".join(f"{labels[j]} = 0" for j in columns))
             rows[term.name] = -found.ratio.log, found.ratio.error, found.meaning
-            problems.append("; ".join(found.problems))
+            problems.append("; ".join(found.problems + found.conflicts))
     table = ProseTable(list(rows.values()), list(rows), ["log_bf", "error", "without"])
     if any(problems):
         table["problems"] = problems

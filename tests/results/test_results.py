@@ -193,3 +193,10 @@ def test_other_seeds_show_the_error_of_a_monte_carlo_answer(table, build, hypoth
     for values, found in (shares, shares), ([factor.log for factor in factors], factors):
         assert 0.25 < np.std(values, ddof=1) / np.mean([each.error for each in found]) < 2.5
     assert bm.fit(build(table), seed=0).bayes_factor(hypothesis).log == factors[0].log
+
+
+def test_a_printed_fit_explains_a_moment_that_does_not_exist():
+    heavy, usual = (bm.fit(bm.normal_mean(y, prior=bm.Jeffreys())) for y in ([1, 3], [1, 3, 2, 5]))
+    assert np.isinf(heavy.summary()["mean"]["sigma"])
+    assert "too heavy for it to exist" in repr(heavy)
+    assert "too heavy" not in repr(usual)

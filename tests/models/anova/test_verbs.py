@@ -148,6 +148,13 @@ def test_a_given_prior_is_kept_and_its_conflict_names_a_better_one(formula, rows
         bm.select(model)
     default = bm.anova(formula, rows, subject="id").recipe.arguments["prior"]
     assert f"prior=bm.{default!r}" in fit.problems[0]
+    hypothesis = f"{model.spec.terms[0].name} = 0"
+    factor = fit.bayes_factor(hypothesis)
+    assert factor.problems == fit.problems == bm.evidence(model, seed=1).problems
+    assert factor.label != "undetermined"
+    assert fit.problems[0] in repr(factor)
+    for table in fit.compare([hypothesis, "unrestricted"]), bm.compare({"fit": fit}):
+        assert table.problems.str.contains(message).all()
 
 
 def test_models_whose_random_scales_were_chosen_apart_are_not_compared():
