@@ -7,8 +7,10 @@ With the gradient g and the negative Hessian H = V diag(λ) V′, a step is V di
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bayesmodels.numerics.arrays import Array
 
@@ -28,6 +30,8 @@ _STEP_LENGTHS = np.array([2.0, 1.0, 0.5, 0.2, 0.05, 0.01, 0.001])
 _BACKTRACKING = (1.0, 1e-4, 1e-8, 1e-12)
 # Enough to cross from σ = 1 to σ = 1e30, which a step does by about one unit of log σ.
 _MAX_STEPS = 100
+# Up to so many coordinates, a dense matrix turns differences into a Hessian the faster.
+_MAX_DENSE_SIZE = 16
 # A flat direction is stretched by at most 1/√this in one step.
 _MIN_CURVATURE = 1e-4
 
@@ -120,22 +124,25 @@ def _line_search(logp: LogDensity, points: Array, now: Array, steps: Array) -> t
 
 
 @cache
-def stencil(size: int, widening: float = 1.0) -> tuple[Array, Array, Array]:
+def stencil(size: int, widening: float = 1.0) -> tuple[Array, Array, Any]:
     """Return offsets, and the weights that turn values there into a gradient and a Hessian."""
     unit = np.eye(size)
     first, second = np.triu_indices(size, 1)
     both = unit[first] + unit[second]
     offsets = np.vstack([np.zeros(size), unit, -unit, both, -both])
-    centre, up, down, both_up, both_down = np.split(
-        np.eye(len(offsets)), np.cumsum([1, size, size, len(both)])
-    )
-    diagonal = up + down - 2 * centre
-    mixed = (both_up + both_down - 2 * centre - diagonal[first] - diagonal[second]) / 2
-    hessian = np.zeros((size, size, len(offsets)))
-    hessian[range(size), range(size)] = diagonal
-    hessian[first, second] = hessian[second, first] = mixed
+    # Whole, the weights would take memory as the fourth power of the size.
+    is_small = size <= _MAX_DENSE_SIZE
+    picks = np.eye(len(offsets)) if is_small else sparse.eye_array(len(offsets), format="csr")
+    axes, pairs = 1 + np.arange(size), 1 + 2 * size + np.arange(len(both))
+    up, down = picks[axes], picks[axes + size]
+    diagonal = up + down - 2 * picks[0 * axes]
+    mixed = picks[pairs] + picks[pairs + len(both)] - 2 * picks[0 * pairs]
+    mixed = (mixed - diagonal[first] - diagonal[second]) / 2
+    places = np.diag(np.arange(size))
+    places[first, second] = places[second, first] = size + np.arange(len(both))
+    hessian = (np.vstack if is_small else sparse.vstack)([diagonal, mixed])[places.ravel()]
     step = widening * _DIFFERENCE_STEP
-    return step * offsets, (up - down).T / (2 * step), hessian.reshape(size**2, -1).T / step**2
+    return step * offsets, (up - down).T @ unit / (2 * step), hessian.T / step**2
 
 
 def finite_differences(

@@ -303,6 +303,7 @@ class Adaptation:
     leading: int = 0
     """So many first coordinates are refitted even if the whole is too large for that. The first
     proposal's covariance factor must then be lower triangular."""
+    good_efficiency: float = _GOOD_EFFICIENCY
 
     @classmethod
     def start(cls, logp: LogDensity, first: Mixture, rng: np.random.Generator) -> Self:
@@ -314,7 +315,7 @@ class Adaptation:
     @property
     def is_good(self) -> bool:
         is_first = self.proposal is self.first
-        return self.efficiency > (_GOOD_FIRST_EFFICIENCY if is_first else _GOOD_EFFICIENCY)
+        return self.efficiency > (_GOOD_FIRST_EFFICIENCY if is_first else self.good_efficiency)
 
     def improved(self, rng: np.random.Generator, rounds: int) -> Self:
         """Refit the proposal until it is good, in at most so many rounds."""

@@ -6,15 +6,18 @@ tabulated along each axis through its mode, and the axis is stretched to make th
 normal, as in the split proposals of Geweke (1989, Econometrica 57). The engine adapts the rest.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from bayesmodels.numerics.arrays import Array, Draws
+from bayesmodels.sampling.crank_nicolson import CrankNicolson
 from bayesmodels.sampling.lattice import Lattice
 from bayesmodels.sampling.proposals import Adaptation, Mixture
-from bayesmodels.sampling.target import Target
+from bayesmodels.sampling.target import Sampler, Target
 
 # A slice is evaluated at 2 sinh(t) standard deviations from the mode, for t up to this: 30.
 _REACH = 3.4
@@ -30,6 +33,10 @@ _MIN_LOG_DENSITY = -40.0
 _BROAD_SHARE = 0.04
 _BROAD_SCALE = 1.8
 _BROAD_DF = 5.0
+# With more axes than this, a round of adaptation costs more draws than it saves, ...
+_MANY_AXES = 16
+# ... once the proposal is this efficient.
+_WIDE_EFFICIENCY = 0.3
 
 
 class Warped(Target):
@@ -124,8 +131,30 @@ class Warped(Target):
         return Adaptation.start(self.logp, first, rng)
 
 
+class _Wide(Warped):
+    """One with so many axes that a random walk would be no remedy if independence steps fail."""
+
+    methods = "metropolis", "crank-nicolson"
+    min_efficiency = 0.2
+    # A point is costly, so a bridge gets fewer than usual.
+    max_draws = 8000
+    max_proposals = 2**14
+
+    def first_proposal(self, rng: np.random.Generator) -> Adaptation:
+        return replace(super().first_proposal(rng), good_efficiency=_WIDE_EFFICIENCY)
+
+    def sampler(
+        self,
+        method: str,
+        chains: int,
+        adaptation: Callable[[], Adaptation],
+        rng: np.random.Generator,
+    ) -> Sampler:
+        return CrankNicolson(self, adaptation(), chains, rng)
+
+
 def warped(target: Target) -> Target:
     """Warp a target, unless it has no axes or several modes that matter."""
     if not target.size or len(Mixture.at_modes(target.modes).weights) > 1:
         return target
-    return Warped(target)
+    return _Wide(target) if target.size > _MANY_AXES else Warped(target)

@@ -28,6 +28,8 @@ from bayesmodels.sampling.lattice import Lattice
 from bayesmodels.sampling.modes import Modes
 from bayesmodels.sampling.target import Target
 
+# The search for a mode takes time as the square of their number, and here reaches a minute.
+_MAX_CORRELATIONS = 100
 # No prior has mass beyond this log of a relative sd or a g, and squares there could overflow.
 _MAX_LOG = 150.0
 # If the residual is less than this share of what the groups leave, over the rows, it is rounding.
@@ -193,6 +195,11 @@ class MixedTarget(Target):
 
     @cached_property
     def modes(self) -> Modes:
+        if (count := len(self.random.pair_labels)) > _MAX_CORRELATIONS:
+            raise InputError(
+                f"The random terms have {count} correlations in all, and the limit is "
+                f"{_MAX_CORRELATIONS}. Write || for one of them, or keep fewer slopes."
+            )
         modes = super().modes
         if self.random.terms and not self.shape:
             self._require_noise(modes.points[:1])

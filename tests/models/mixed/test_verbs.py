@@ -219,3 +219,11 @@ def test_too_many_crossed_effects_are_refused():
     data = {"y": np.sin(rows), "a": rows // 2, "b": rows % 5002}
     with pytest.raises(bm.InputError, match="the limit is 5,000"):
         bm.regression("y ~ (1 | a) + (1 | b)", data)
+
+
+def test_too_many_correlations_in_all_are_refused_before_any_search():
+    rng, slopes = np.random.default_rng(0), " + ".join("abcdefghij")
+    rows = pd.DataFrame(rng.normal(size=(144, 11)), columns=[*"abcdefghij", "y"])
+    rows["s"], rows["t"] = np.divmod(np.arange(144), 12)
+    with pytest.raises(bm.InputError, match="110 correlations in all"):
+        bm.fit(bm.regression(f"y ~ ({slopes} | s) + ({slopes} | t)", rows))
