@@ -26,7 +26,8 @@ from bayesmodels.spec.studies import describe_truth, read_sizes
 from bayesmodels.storage import records
 from bayesmodels.storage.files import FilePath
 
-_MOST_STUDIES = 10**7
+# Each has a Bayes factor at every size, and a few arrays of them are held at once.
+_MAX_STUDIES = 10**7
 # From a pilot study to a large one.
 _USUAL_SIZES = (10, 20, 50, 100, 200, 500)
 
@@ -128,8 +129,8 @@ def design(
         against=against,
         truth=dict(truth),
         threshold=number(threshold, "threshold", above=1),
-        stopping=stopping,
-        simulations=whole_number(simulations, "simulations", most=_MOST_STUDIES // len(counts)),
+        stopping=choice(stopping, "stopping", (False, True)),
+        simulations=whole_number(simulations, "simulations", most=_MAX_STUDIES // len(counts)),
         seed=seed_value(seed),
         options=options,
     )

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 from scipy import special
 
 from bayesmodels.errors import InputError, warn
@@ -194,7 +195,7 @@ def _cells_of(
     chosen = {}
     for name, given in at.items():
         if each := response.find(str(name)):
-            values = [each.level(value) for value in (given if np.ndim(given) else [given])]
+            values = [each.level(value) for value in (given if is_list_like(given) else [given])]
             chosen[each.name] = list(dict.fromkeys(values))
             if not values:
                 raise InputError(f"at gives no value of {name!r}.")

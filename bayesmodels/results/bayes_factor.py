@@ -102,6 +102,9 @@ class BayesFactor(Displayed):
     def __float__(self) -> float:
         return self.value
 
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec) if spec else str(self)
+
     def _doubt(self) -> str:
         """Say why the value supports no verdict, or return "" if it supports one."""
         ratio = self._comparison.ratio

@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from html import escape
 
+import cloudpickle
 import numpy as np
 import pandas as pd
+
+from bayesmodels.results.prose import scientific
 
 type Block = str | dict[str, str] | pd.DataFrame
 
@@ -21,6 +24,13 @@ class Displayed(ABC):
 
     def _repr_html_(self) -> str:
         return _without_maths("".join(map(_html, self._blocks())))
+
+    def __getstate__(self) -> bytes:
+        """Let a worker process return a result, although plain pickle cannot carry a PyMC model."""
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
 
 class ProseTable(pd.DataFrame):
@@ -74,6 +84,4 @@ def from_log(log: float) -> str:
     """Write exp(log) to four figures, as a power of ten if it is very large or small."""
     if not np.isfinite(log) or abs(log) < np.log(1e4):
         return f"{np.exp(log):.4g}"
-    exponent, fraction = divmod(log / np.log(10), 1)
-    mantissa, _, carry = f"{10**fraction:.2e}".partition("e")
-    return f"{mantissa} × 10^{int(exponent) + int(carry)}"
+    return "{} × 10^{}".format(*scientific(log))

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from numpy.typing import ArrayLike
+from pandas.api.types import is_list_like
 from xarray import DataArray, DataTree
 
-from bayesmodels.errors import UndefinedBayesFactor
+from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.inference import curves, hypotheses, marginal_means
 from bayesmodels.inference.evidence import Evidence, with_problems
 from bayesmodels.inference.fitting import Fitted
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 
 # Of draws × steps in some paths: a few arrays of this size take a gigabyte.
 _MAX_PATH_VALUES = 20_000_000
+# Far beyond any prior that is meant, and short of those whose variances overflow.
+_MAX_WIDTH = 1e12
 
 type NewData = pd.DataFrame | pd.Series | Mapping[str, ArrayLike] | ArrayLike | None
 
@@ -915,7 +918,11 @@ class Fit(Displayed):
         [-0.82, -1.06, -1.14]
         """
         given = [2 ** (k / 2) for k in range(-6, 7)] if widths is None else widths
-        factors = [number(width, "Each width", above=0) for width in given]
+        factors = [
+            number(w, "Each width", above=0) for w in (given if is_list_like(given) else [given])
+        ]
+        if any(max(factor, 1 / factor) > _MAX_WIDTH for factor in factors):
+            raise InputError(f"Each width must lie between {1 / _MAX_WIDTH:g} and {_MAX_WIDTH:g}.")
         headline = self._headline(hypothesis, against)
         table = curves.sensitivity(self._fitted, headline, (hypothesis, against), factors)
         scale = curves.tested_spec(self._fitted, (hypothesis, against)).story().prior_scale
@@ -1077,7 +1084,7 @@ class Fit(Displayed):
         Estimates are posterior means, and intervals are equal-tailed. The posterior was computed
         exactly in bayesmodels ...
         """
-        return fit_report(self._fitted, hypothesis, against, prob)
+        return fit_report(self._fitted.about(hypothesis, against), hypothesis, against, prob)
 
     def save(self, path: FilePath) -> None:
         """Write one netCDF file, which `bayesmodels.load` and ArviZ can open.

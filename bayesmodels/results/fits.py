@@ -45,6 +45,8 @@ class Fits(Displayed, Mapping[Hashable, Fit]):
                 self._kept[key] = result
 
     def __getitem__(self, key: Hashable) -> Fit:
+        if key in self.failures:
+            raise KeyError(f"The group {key!r} could not be fitted: {self.failures[key]}")
         return Fit(self._kept[key].restore())
 
     def __contains__(self, key: object) -> bool:
@@ -146,11 +148,12 @@ class Fits(Displayed, Mapping[Hashable, Fit]):
             first = next(iter(self._kept.values())).restore()
             parameters = first.posterior.parameters
             hidden = np.delete(parameters.labels, first.spec.story().shown(parameters))
-            table = table[~table.index.isin(hidden, level="parameter")]
-        yield table
+            yield table[~table.index.isin(hidden, level="parameter")]
         if len(self) > _MAX_SHOWN_GROUPS:
             yield f"These are the first {_MAX_SHOWN_GROUPS}; .summary() has them all."
         if self.failures:
             yield f"These failed; see .failures: {listing(self.failures)}."
+            key, error = next(iter(self.failures.items()))
+            yield f"{key!r} raised {type(error).__name__}: {error}"
         if self.problems:
             yield f"Warning: checks failed for {listing(self.problems)}."

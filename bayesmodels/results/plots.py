@@ -51,8 +51,11 @@ def plot(
     fitted: Fitted, draws: Callable[[], Draws], kind: str | None, options: dict[str, Any]
 ) -> "Figure":
     """Draw one of the plots here, or one of the family's own. Only some need the draws."""
+    kinds = list(dict.fromkeys([*fitted.spec.plot_kinds, *_GENERAL]))
+    texts = [options.get(key, "") for key in ("names", "hypothesis", "against")]
+    if (whole := fitted.about("" if kind is None or kind in kinds else kind, *texts)) is not fitted:
+        fitted, draws = whole, whole.working_draws
     spec, words = fitted.spec, Vocabulary(fitted)
-    kinds = list(dict.fromkeys([*spec.plot_kinds, *_GENERAL]))
     if kind is None:
         kind = _usual_kind(words, options)
     elif isinstance(kind, str) and kind not in kinds and "names" not in options:

@@ -58,9 +58,14 @@ def from_log(log: float) -> str:
     """Write exp(log) to three figures, however large or small it is."""
     if not np.isfinite(log) or np.log(1e-3) <= log < np.log(1e4):
         return _with_zeros(np.exp(log))
+    return power_of_ten(*scientific(log))
+
+
+def scientific(log: float) -> tuple[str, int]:
+    """Return the mantissa of exp(log), to three figures, and its power of ten."""
     exponent, fraction = divmod(log / np.log(10), 1)
     mantissa, _, carry = f"{10**fraction:.2e}".partition("e")
-    return power_of_ten(mantissa, int(exponent) + int(carry))
+    return mantissa, int(exponent) + int(carry)
 
 
 def chance(probability: float) -> str:

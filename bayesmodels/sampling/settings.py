@@ -1,7 +1,7 @@
 """How many draws to make, and the random streams that follow from one seed."""
 
 from dataclasses import dataclass, replace
-from enum import IntEnum
+from enum import IntEnum, unique
 from typing import Self
 
 import numpy as np
@@ -15,6 +15,7 @@ _MAX_CHAINS = 1000
 _MAX_VALUES = 250_000_000
 
 
+@unique
 class Stream(IntEnum):
     """What a stream of random numbers is for.
 

@@ -475,8 +475,10 @@ class ExactSpec(ModelSpec):
 def spec_of(model: pm.Model) -> ModelSpec | None:
     """Return the description of a factory's model, or None for any other or changed model."""
     if not isinstance(model, BaseModel):
+        name = type(model).__name__
+        hint = {"Fit": " Pass its .model.", "Selection": " Pass its .best()."}.get(name, "")
         raise InputError(
-            f"Expected a PyMC model, such as bm.proportion(26, 100), not {type(model).__name__}."
+            f"Expected a PyMC model, such as bm.proportion(26, 100), not {name}.{hint}"
         )
     if isinstance(model, FactoryModel) and model.is_unchanged():
         return cast(ModelSpec, model.spec)

@@ -1,8 +1,10 @@
+import pickle
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from pytest import approx
 
@@ -200,3 +202,38 @@ def test_a_printed_fit_explains_a_moment_that_does_not_exist():
     assert np.isinf(heavy.summary()["mean"]["sigma"])
     assert "too heavy for it to exist" in repr(heavy)
     assert "too heavy" not in repr(usual)
+
+
+@pytest.mark.parametrize("family", [None, "normal"])
+def test_results_survive_plain_pickle_once_their_model_is_declared(table, family):
+    model = bm.glm("y ~ x1", table, family=family) if family else bm.regression("y ~ x1", table)
+    fit, selection = bm.fit(model, seed=1), bm.select(model, seed=1)
+    assert "beta" in model.named_vars
+    back, other = pickle.loads(pickle.dumps((fit, selection)))
+    assert back.bayes_factor("x1 = 0").log == fit.bayes_factor("x1 = 0").log
+    assert other.models.equals(selection.models)
+    assert bm.fit(back.model, seed=1).summary().equals(fit.summary())
+
+
+def test_an_added_deterministic_can_be_plotted_and_reported():
+    with bm.proportion(26, 100) as model:
+        pm.Deterministic("odds", model["p"] / (1 - model["p"]))
+    fit = bm.fit(model, seed=1)
+    assert fit.plot("odds").axes[0].get_xlabel() == "odds"
+    assert "odds is above 0.3" in fit.report("odds > 0.3")
+
+
+def test_ordinary_slips_are_understood_or_named():
+    fit = bm.fit(bm.proportion(8, 10))
+    assert f"{fit.bayes_factor('p > 0.6'):.2f}" == "11.11"
+    assert fit.sensitivity("p = 0.5", widths=2).table.index.tolist() == [1, 2]
+    with pytest.raises(bm.InputError, match="Each width must lie between"):
+        fit.sensitivity("p = 0.5", widths=[1e200])
+    with pytest.raises(bm.InputError, match=r"Pass its \.model"):
+        bm.classical(fit)
+    with pytest.raises(bm.InputError, match="stopping"):
+        bm.design(bm.proportion, "p = 0.5", truth={"p": 0.8}, stopping="no")
+    fits = bm.fit_each(lambda hits: bm.proportion(hits, 10), {"a": 11})
+    assert str(fits.failures["a"]) in repr(fits)
+    with pytest.raises(KeyError, match="could not be fitted"):
+        fits["a"]
