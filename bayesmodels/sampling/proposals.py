@@ -317,12 +317,12 @@ class Adaptation:
         is_first = self.proposal is self.first
         return self.efficiency > (_GOOD_FIRST_EFFICIENCY if is_first else self.good_efficiency)
 
-    def improved(self, rng: np.random.Generator, rounds: int) -> Self:
-        """Refit the proposal until it is good, in at most so many rounds."""
+    def improved(self, rng: np.random.Generator, rounds: int, enough: float = np.inf) -> Self:
+        """Refit the proposal until it is good, or efficient enough, in at most so many rounds."""
         state, size = self, self.first.size
         count = 1024 * (1 + size // 4) if size <= MAX_REFITTED_SIZE else max(2048, 8 * size)
         for _ in range(rounds):
-            if state.is_good:
+            if state.is_good or state.efficiency >= enough:
                 break
             if (lacking := count // 2 - len(state.pool[-1][0])) > 0:
                 more = state.proposal.weigh(self.logp, rng, lacking)

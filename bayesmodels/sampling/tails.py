@@ -55,9 +55,7 @@ def region_integral(
         start = _at_highest_point(logp, margins, bulk)
         if not np.isfinite(start.means).all():
             return None
-    adaptation = Adaptation.start(within, start, rng)
-    if adaptation.efficiency < _WORKABLE_EFFICIENCY:
-        adaptation = adaptation.improved(rng, _ROUNDS)
+    adaptation = Adaptation.start(within, start, rng).improved(rng, _ROUNDS, _WORKABLE_EFFICIENCY)
     weights = Weights(adaptation.proposal)
     found = importance_sampling(within, weights, rng, target_se, _MIN_EFFICIENCY)
     return found if found and found.error <= _MAX_ERROR else None
