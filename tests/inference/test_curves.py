@@ -242,3 +242,25 @@ def test_a_regressions_curve_is_that_of_refits(formula, options, hypothesis, is_
         assert (curve.log_bf[n], curve.note[n]) == (approx(log, abs=1e-7, nan_ok=True), note)
     at_once = partial(fit.model.spec.log_evidence_of_first, np.array([30]))
     assert (log_bayes_factors(fit.model.spec, hypothesis, None, at_once) is not None) == is_at_once
+
+
+@pytest.mark.parametrize(
+    ("options", "hypothesis"),
+    [
+        ({}, "mu = 0"),
+        ({"prior": bm.StudentT(3, 0.2, 0.5), "tau_prior": bm.HalfCauchy(0.3)}, "tau = 0"),
+        ({"prior": bm.Flat()}, "tau != 0.1"),
+        ({"prior": bm.Normal(0, 1), "tau_prior": bm.Piecewise([0, 0.2, 1], [1, 2, 1])}, "mu = 0.1"),
+    ],
+)
+def test_a_cumulative_meta_analysis_is_that_of_refits(options, hypothesis):
+    rng = np.random.default_rng(3)
+    se = np.exp(rng.normal(-2, 1, 30))
+    y = rng.normal(0.2, np.hypot(se, 0.3))
+
+    def first(n):
+        return bm.fit(bm.meta_analysis(y[:n], se[:n], measure="smd", **options))
+
+    curve = first(30).sequential(hypothesis).table
+    for n in 2, 3, 7, 29:
+        assert curve.log_bf[n] == approx(first(n).bayes_factor(hypothesis).log, abs=1e-6)

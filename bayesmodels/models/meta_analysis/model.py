@@ -51,6 +51,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 NO_BIAS = "no bias"
+# The factory may refuse so few studies, and so has to see them.
+_FEW_STUDIES = 2
 
 
 def spec_for(problem: Problem) -> "MetaAnalysis":
@@ -349,3 +351,10 @@ class ExactMetaAnalysis(MetaAnalysis, ExactSpec):
 
     def restrict(self, equalities: Region) -> "ExactMetaAnalysis":
         return cast(ExactMetaAnalysis, super().restrict(equalities))
+
+    def log_evidence_of_first(self, counts: Array, region: Region | None) -> Array | None:
+        studies = self.problem.studies
+        if studies.terms or len(studies) != counts[-1] or (region and len(region.inequalities)):
+            return None
+        logs = (self.restrict(region) if region else self).posterior.log_evidence_of_first(counts)
+        return np.where(counts > _FEW_STUDIES, logs, np.nan)

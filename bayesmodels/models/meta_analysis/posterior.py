@@ -39,7 +39,7 @@ from bayesmodels.numerics.mixtures import StudentMixture
 from bayesmodels.numerics.polytope import log_normal_mass
 from bayesmodels.numerics.quadrature import gauss_rule
 from bayesmodels.spec.posterior import SUMMARY_COLUMNS, ExactPosterior, share_of_points, summary_row
-from bayesmodels.spec.scalar_priors import FlatPrior, StudentPrior, with_tail_index
+from bayesmodels.spec.scalar_priors import DiscretePrior, FlatPrior, StudentPrior, with_tail_index
 
 # Summaries drop the components that lie this far below the whole, in logs.
 _BULK_DEPTH = 30.0
@@ -49,6 +49,12 @@ _BULK_VARIANCES = 4
 _MAX_STEP = 0.5
 # An information below this share of the largest is rounding.
 _EPSILON = 1e-16
+# A curve's lattice passes the largest estimate by so much in log tau, which serves four studies.
+_TAU_REACH = 6.0
+# A point whose log evidence may err by more than this is integrated adaptively.
+_MAX_LATTICE_ERROR = 1e-7
+# Bounds the memory of a curve of very many points.
+_MAX_LATTICE_TERMS = 2**24
 
 
 def _variance_rule(scale: float, df: float, size: int, reach: float) -> tuple[Array, Array]:
@@ -286,6 +292,55 @@ class MetaPosterior(_Predicting):
     @property
     def log_evidence(self) -> float:
         return self.tau.log_total
+
+    def log_evidence_of_first(self, counts: Array) -> Array:
+        """Integrate the first studies, for a model without moderators, on one lattice in log tau.
+
+        Give NaN where half the nodes, or the lattice's ends, show that it does not serve.
+        """
+        prior, se = self.problem.tau_prior, self.problem.studies.se
+        if isinstance(prior, DiscretePrior):
+            return log_sum(self._running_joint(prior.values, counts) + prior.log_pdf(prior.values))
+        # k studies leave log tau an sd of at least 1 / √(2k).
+        step = min(0.5 / np.sqrt(2 * len(se)), _MAX_STEP / 5)
+        nodes = np.arange(np.log(se.min()) - _BULK_DEPTH, np.log(self._reach) + _TAU_REACH, step)
+        tau = np.exp(nodes)
+        tau = tau[(prior.support[0] < tau) & (tau < prior.support[1])]
+        if len(tau) < 2 or len(tau) * len(counts) > _MAX_LATTICE_TERMS:
+            return np.full(len(counts), np.nan)
+        terms = np.hstack(
+            [self._running_joint(tau[b], counts) for b in blocks(len(tau), len(se), 2**16)]
+        )
+        terms += prior.log_pdf(tau) + np.log(step * tau)
+        logs, coarse = log_sum(terms), log_sum(terms[:, ::2]) + np.log(2)
+        errors = (
+            np.abs(logs - coarse) + np.exp(terms[:, [0, -1]] - logs[:, None]).sum(axis=1) / step
+        )
+        return np.where(errors < _MAX_LATTICE_ERROR, logs, np.nan)
+
+    def _running_joint(self, tau: Array, counts: Array) -> Array:
+        """Return `_log_joint` by number of studies and tau, from Welford's running sums."""
+        y = self.problem.net_y[:, None]
+        weights = 1 / (self.problem.studies.se[:, None] ** 2 + tau**2)
+        total = weights.cumsum(axis=0)
+        level = (weights * y).cumsum(axis=0) / total
+        gains = np.log(2 * np.pi / weights)
+        gains[1:] += weights[1:] * total[:-1] / total[1:] * (y[1:] - level[:-1]) ** 2
+        total, level, deviance = (
+            a[counts - 1].ravel() for a in (total, level, gains.cumsum(axis=0))
+        )
+        no_slopes = np.empty((len(total), 0))
+        components = Components(
+            log_weight=-(deviance + np.log(total / (2 * np.pi))) / 2,
+            tau=np.tile(tau, len(counts)),
+            level=level,
+            level_variance=1 / total,
+            centre=no_slopes,
+            gamma_mean=no_slopes,
+            gamma_variance=no_slopes,
+            axes=no_slopes[..., None],
+        )
+        return self._log_joint(components).reshape(len(counts), len(tau))
 
     def _mixture_of(self, components: Components, log_weights: Array) -> Mixture:
         """Spread each component's posterior weight over h."""
