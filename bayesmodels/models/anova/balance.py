@@ -17,13 +17,12 @@ from bayesmodels.errors import InputError
 from bayesmodels.models.anova.strata import Effect, Strata, Stratum
 from bayesmodels.models.mixed.model import MixedModel
 from bayesmodels.models.mixed.priors import Block, BlockPrior, positive_factor
+from bayesmodels.models.mixed.products import NO_RESIDUAL
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.numerics.least_squares import DEPENDENT, invert_triangular
 
 # Products of columns of unit length that are below this are rounding.
 _TOLERANCE = 1e-10
-# So is a residual with less than this share of the squares that the fixed terms leave.
-_NO_RESIDUAL = 1e-22
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +160,7 @@ def _errors(model: MixedModel, axes: Array) -> tuple[tuple[Stratum, ...], Array]
     dimensions = count * np.array(widths)
     df = np.append(rows - dimensions.sum(), dimensions)
     df -= np.bincount(owners, minlength=len(df))
-    if df[0] < 1 or products.within[-1, -1] < _NO_RESIDUAL:
+    if df[0] < 1 or products.within[-1, -1] < NO_RESIDUAL:
         raise InputError(
             "The fixed and random terms together fit the response perfectly, which leaves nothing "
             "to estimate σ from. Are some rows copies of others, or is the response computed "

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 import pandas as pd
 
-from bayesmodels.errors import InputError
+from bayesmodels.errors import InputError, UndefinedBayesFactor
 from bayesmodels.hypotheses.regions import Region
 from bayesmodels.inputs.formulas import Design
 from bayesmodels.inputs.random_terms import RandomTerm
@@ -128,6 +128,13 @@ class Anova(MixedModel):
 
     def require_testable(self, region: Region) -> None:
         """A term beneath an interaction is the average over the others, which no coding changes."""
+
+    def _untestable(self, equalities: Region) -> UndefinedBayesFactor:
+        return UndefinedBayesFactor(
+            "There is no Bayes factor: the grand mean of an ANOVA has a flat prior, which is "
+            "improper. Test a difference, or use bm.regression with "
+            "prior=bm.ZellnerSiow(intercept='shrunk')."
+        )
 
     def restrict(self, equalities: Region) -> Self:
         return cast(Self, super().restrict(equalities).settled())

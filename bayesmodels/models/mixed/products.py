@@ -30,6 +30,12 @@ from bayesmodels.numerics.arrays import Array
 
 MAX_CROSSED = 5000
 """The most effects outside the largest grouping factor. Their matrix then takes 200 MB."""
+NO_RESIDUAL = 1e-22
+"""A residual with less than this share of the squares that the fixed terms leave is rounding."""
+# So is one with less than this share of the squares that it was subtracted from.
+_CANCELLED = 1e-14
+# The eigenvectors of so many columns take about as long as a search for the mode.
+_MAX_SOLVED = 300
 # A term with more effects than this is costly to eliminate.
 _MANY_EFFECTS = 32
 # A direction of a level's columns with less than this share of the largest square is rounding.
@@ -344,6 +350,20 @@ class CrossProducts:
             within=np.block([[self.within[:start, :start], side], [side.T, corner]]),
             overlaps=tuple(overlap @ transform for overlap in self.overlaps),
         )
+
+    def is_perfect(self, rows: int) -> bool:
+        """Tell whether the fixed and random columns give y exactly, with rows to spare.
+
+        With many crossed effects that would take too long to find out, and the answer is no.
+        """
+        if self.blocks is None or len(self.within) > _MAX_SOLVED:
+            return False
+        values, vectors = np.linalg.eigh(self.within[:-1, :-1])
+        is_real = values > _NEGLIGIBLE * values.max(initial=1.0)
+        total = self.within[-1, -1]
+        left = total - np.sum((self.within[-1, :-1] @ vectors)[is_real] ** 2 / values[is_real])
+        rank = is_real.sum() + self.blocks.roots.any(axis=2)[self.blocks.patterns].sum()
+        return bool(rank < rows and left < max(NO_RESIDUAL, _CANCELLED * total))
 
     @cached_property
     def _large(self) -> tuple[int, ...]:

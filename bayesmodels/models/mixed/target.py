@@ -200,21 +200,20 @@ class MixedTarget(Target):
                 f"The random terms have {count} correlations in all, and the limit is "
                 f"{_MAX_CORRELATIONS}. Write || for one of them, or keep fewer slopes."
             )
+        needs_noise = self.random.terms and not self.shape
+        if needs_noise and self.products.is_perfect(self.squares.rows):
+            raise _no_noise()
         modes = super().modes
-        if self.random.terms and not self.shape:
-            self._require_noise(modes.points[:1])
+        if needs_noise and self._is_rounding(modes.points[:1]):
+            raise _no_noise()
         return modes
 
-    def _require_noise(self, point: Array) -> None:
+    def _is_rounding(self, point: Array) -> bool:
+        """Tell whether the residual at a point has no digits left."""
         log_sds = point[0, : len(self.random.priors)]
         lower = self.system(point, self.sigma(point))[1]
         rounding = _ROUNDING * self.squares.rows * self.products.within[-1, -1]
-        if log_sds.max() > _MAX_LOG_RATIO or not lower[0, -1, -1] ** 2 > rounding:
-            raise InputError(
-                "The fixed and random terms together fit the response all but perfectly, which "
-                "leaves nothing to estimate σ from. Is the response computed from them, or "
-                "repeated on every row of a group?"
-            )
+        return log_sds.max() > _MAX_LOG_RATIO or not lower[0, -1, -1] ** 2 > rounding
 
     # Draws
 
@@ -332,6 +331,14 @@ class MixedTarget(Target):
             return self  # A table about one mode would lose another.
         table = _Table.of(self)
         return self if table is None else _Interpolated(self, table)
+
+
+def _no_noise() -> InputError:
+    return InputError(
+        "The fixed and random terms together fit the response all but perfectly, which leaves "
+        "nothing to estimate σ from. Is the response computed from them, or repeated on every row "
+        "of a group?"
+    )
 
 
 class _Table:

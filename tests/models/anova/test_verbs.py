@@ -223,6 +223,11 @@ def test_random_variances_are_not_reported(fit):
         fit.intraclass_correlation()
 
 
+def test_a_test_of_the_grand_mean_points_to_regression(fit):
+    with pytest.raises(bm.UndefinedBayesFactor, match=r"grand mean.*bm\.regression"):
+        fit.bayes_factor("Intercept = 40")
+
+
 def test_the_default_plot_has_a_line_for_each_level_of_the_second_factor():
     axes = bm.fit(bm.anova("breaks ~ wool * tension", load("warpbreaks")), seed=1).plot().axes[0]
     assert (axes.get_xlabel(), [len(line.get_xdata()) for line in axes.lines]) == (

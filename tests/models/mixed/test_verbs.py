@@ -227,3 +227,14 @@ def test_too_many_correlations_in_all_are_refused_before_any_search():
     rows["s"], rows["t"] = np.divmod(np.arange(144), 12)
     with pytest.raises(bm.InputError, match="110 correlations in all"):
         bm.fit(bm.regression(f"y ~ ({slopes} | s) + ({slopes} | t)", rows))
+
+
+@pytest.mark.parametrize("random", ["(1 | s)", "(x || s)", "(x | s)", "(1 | s) + (1 | t)"])
+def test_a_response_that_the_terms_give_exactly_is_refused_though_a_row_is_missing(random):
+    s, t = np.divmod(np.arange(1, 72), 6)
+    rows = pd.DataFrame({"s": s, "t": t, "x": t % 2, "y": s + t % 2})
+    with pytest.raises(bm.InputError, match="all but perfectly"):
+        bm.fit(bm.regression(f"y ~ x + {random}", rows))
+    rows["y"] += 1e-4 * np.random.default_rng(0).normal(size=71)
+    found = bm.fit(bm.regression(f"y ~ x + {random}", rows), seed=1).summary().loc["sigma"]
+    assert abs(found["mean"] - 1e-4) < 4.5 * found.sd
