@@ -44,7 +44,8 @@ def pack(rows: Array) -> Array:
 
 def unpack(groups: Array, count: int) -> Array:
     """Undo `pack`, for so many rows."""
-    return np.moveaxis(groups, -1, 1).reshape(len(groups) * WIDTH, *groups.shape[1:-1])[:count]
+    rows = groups.transpose(0, -1, *range(1, groups.ndim - 1))
+    return rows.reshape(len(groups) * WIDTH, *groups.shape[1:-1])[:count]
 
 
 class _Lanes(types.Type):

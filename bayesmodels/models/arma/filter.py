@@ -185,9 +185,9 @@ def filter_columns(
         NaN in the last column marks a missing time.
     shocks : (steps,)
         At so many final times, the last column is not read but simulated: it is its prediction
-        plus √F times the shock. The other columns are their predictions.
+        plus √F times the shock, which is overwritten. The other columns are their predictions.
     factor : (columns, columns)
-        Zeros, which become the triangular R with R′R = Σ v v′ / F over the prediction errors v.
+        Receives the upper triangle of the R with R′R = Σ v v′ / F over the prediction errors v.
     path : (recorded, columns + 1)
         Receives, for so many final times, each column's prediction from its past, and then F.
     """
@@ -207,6 +207,7 @@ def filter_columns(
     for i in range(size):
         w[i] = cov[0, i + 1] + theta[i] + w[i] * (cov[0, 0] + 1.0)
     state, errors = zeros(row, (width, size + 1)), zeros(row, (width,))
+    gram = zeros(row, (width, width))  # Unlike ``factor``, it is aligned in memory.
     weight = log = errors[0]
     running, is_moving, given = weight + 1.0, True, form[7]
 
@@ -240,10 +241,11 @@ def filter_columns(
                     for j in range(i, size):
                         cov[i, j] = cov[i + 1, j + 1] + (own * theta[j] - g * gain[j])
         ahead = t - times + len(shocks)
+        if ahead >= 0:
+            shocks[ahead] *= np.sqrt(variance)
         for c in range(width):
             if is_missing or ahead >= 0:
-                is_drawn = ahead >= 0 and c == width - 1
-                error = shocks[ahead] * np.sqrt(variance) if is_drawn else 0.0
+                error = shocks[ahead] if ahead >= 0 and c == width - 1 else 0.0
                 value = state[c, 0] + error
             else:
                 value = columns[t, c]
@@ -253,8 +255,8 @@ def filter_columns(
             errors[c] = error
             error *= weight
             for b in range(c + 1):
-                factor[b, c] += errors[b] * error
-    factorise(factor)
+                gram[b, c] += errors[b] * error
+    _factorise(gram, factor)
     return log + np.log(running)
 
 
@@ -291,8 +293,8 @@ def _skip(phi: Array, theta: Array, cov: Array, g: Array, w: Array, by_row: bool
 
 
 @kernel
-def factorise(gram: Array) -> None:
-    """Overwrite an upper triangle by its Cholesky factor, which is NaN from a failed pivot on.
+def _factorise(gram: Array, factor: Array) -> None:
+    """Write the Cholesky factor of an upper triangle, which is NaN from a failed pivot on.
 
     Unlike `linear_algebra.cholesky_in_place` it does not branch, so it takes lanes.
     """
@@ -301,5 +303,5 @@ def factorise(gram: Array) -> None:
         for j in range(i, len(gram)):
             rest = gram[i, j]
             for k in range(i):
-                rest -= gram[k, i] * gram[k, j]
-            gram[i, j] = rest / gram[i, i] if j > i else np.sqrt(above(rest, 0.0))
+                rest -= factor[k, i] * factor[k, j]
+            factor[i, j] = rest / factor[i, i] if j > i else np.sqrt(above(rest, 0.0))

@@ -159,7 +159,7 @@ def to_partials(coefficients: Array, edges: Array) -> Array:
 
 def log_volume(partials: Array, edges: Array) -> Array:
     """Return log |∂a/∂r| = Σ_k ⌊k/2⌋ log(1 − r_k) + ⌊(k − 1)/2⌋ log(1 + r_k)."""
-    lags = np.arange(1, edges[-1] + 1) - np.repeat(edges[:-1], np.diff(edges))
+    lags = np.arange(1, edges[-1] + 1) - edges[:-1].repeat(edges[1:] - edges[:-1])
     return np.log1p(-partials) @ (lags // 2) + np.log1p(partials) @ ((lags - 1) // 2)
 
 

@@ -39,8 +39,9 @@ _MAX_Z = 15.0
 _START_SEED = 0
 # At this sd of z, the starts cover the partial autocorrelations about evenly.
 _START_SD = 0.7
-# The walkers that a bridge estimate starts from: one full batch of the filter.
-_BRIDGE_WALKERS = 128
+# The walkers that a bridge estimate starts from. Their first run gives an error near 0.03, which is
+# all that most orders of a search need; the engine runs them on for a smaller one.
+_BRIDGE_WALKERS = 64
 # The sweeps that each of those discards. Few are needed, as it starts from an importance resample.
 _BRIDGE_WARM_UP = 12
 # Walkers move side by side, so that many short ones cost less than one long one.
@@ -101,7 +102,7 @@ class CollapsedPosterior(Target):
 
     # Uneven weights are the sign of a ridge or a spike that the proposal has only half found.
     min_efficiency = 0.4
-    max_draws = 384 * _BRIDGE_WALKERS
+    max_draws = 768 * _BRIDGE_WALKERS
     bijector: Coefficients
 
     def __init__(self, process: Process, on_roots: bool, jumps_only: bool = False) -> None:
