@@ -26,10 +26,10 @@ from bayesmodels.models.markov import derived, matrix, plots
 from bayesmodels.models.markov.inputs import Sequences
 from bayesmodels.models.proportions.model import classical_proportions
 from bayesmodels.models.tables.dirichlet import DirichletPosterior, log_dirichlet_mean
-from bayesmodels.numerics.arrays import Draws, thinned
+from bayesmodels.numerics.arrays import Draws
 from bayesmodels.numerics.logspace import Estimate
 from bayesmodels.spec.base import ExactSpec, NamedHypothesis
-from bayesmodels.spec.checks import Check, predictive_check
+from bayesmodels.spec.checks import LEVEL, Check, at_level
 from bayesmodels.spec.frequentist import Estimates, Test
 from bayesmodels.spec.provenance import Improper, Observations
 from bayesmodels.spec.story import Story, dirichlet_scale, numbers_words
@@ -37,8 +37,8 @@ from bayesmodels.spec.story import Story, dirichlet_scale, numbers_words
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_REPLICATES = 400
-"""Paths drawn for a predictive check: its p-value then has a standard error below 0.025."""
+_PERMUTATIONS = 400
+"""For the test of memory: its p-value then has a standard error below 0.025."""
 
 
 class ChainPosterior(DirichletPosterior):
@@ -61,16 +61,9 @@ class MarkovChain(derived.LongRun, ExactSpec):
         assert self.sequences.labels is not None
         return list(self.sequences.labels)
 
-    @cached_property
-    def moves(self) -> tuple[np.ndarray, np.ndarray]:
-        """The state before each observed transition, and the state after."""
-        values, firsts = self.sequences.values, self.sequences.runs(2)
-        return values[firsts].astype(np.int64), values[firsts + 1].astype(np.int64)
-
-    @cached_property
+    @property
     def counts(self) -> np.ndarray:
-        (before, after), k = self.moves, len(self.alpha)
-        return np.bincount(before * k + after, minlength=k * k).reshape(k, k).astype(float)
+        return self.sequences.pair_counts
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -78,12 +71,12 @@ class MarkovChain(derived.LongRun, ExactSpec):
 
     @property
     def observed(self) -> dict[str, np.ndarray]:
-        return {"y": self.moves[1]}
+        return {"y": self.sequences.moves[1]}
 
     @cached_property
     def observations(self) -> Observations:
         # Codes by order of appearance make the fingerprint the same for any list of the states.
-        before, after = pd.factorize(np.concatenate(self.moves))[0].reshape(2, -1)
+        before, after = pd.factorize(np.concatenate(self.sequences.moves))[0].reshape(2, -1)
         return Observations.of([after], is_discrete=True, given=before)
 
     @property
@@ -125,7 +118,7 @@ class MarkovChain(derived.LongRun, ExactSpec):
     def describe(self) -> dict[str, str]:
         return {
             "Model": f"Markov chain on {len(self.alpha)} states",
-            "Data": f"{self.sequences.describe()}; {len(self.moves[0]):,} transitions",
+            "Data": f"{self.sequences.describe()}; {len(self.sequences.moves[0]):,} transitions",
             "Prior": f"{self.label} on each row",
         } | ({"Note": self.note} if self.note else {})
 
@@ -142,11 +135,11 @@ class MarkovChain(derived.LongRun, ExactSpec):
         )
 
     def declare(self, model: pm.Model) -> None:
-        model.add_coord("move", length=len(self.moves[0]))
+        model.add_coord("move", length=len(self.sequences.moves[0]))
         transition = pm.Dirichlet("transition", setting(self.alpha), dims=("from", "to"))
         before, after = (
             data(model, name, codes, "move")
-            for name, codes in zip(("previous", "y_data"), self.moves, strict=True)
+            for name, codes in zip(("previous", "y_data"), self.sequences.moves, strict=True)
         )
         pm.Categorical("y", transition[before], observed=after, dims="move")
 
@@ -245,18 +238,12 @@ class MarkovChain(derived.LongRun, ExactSpec):
         ]
         if not len(firsts := self.sequences.runs(3)):
             return found
-        k = len(self.alpha)
-
-        def memory(path: np.ndarray) -> float:
-            """Measure how the next state depends on the one before the present."""
-            cells = ((path[firsts + 1] * k + path[firsts]) * k + path[firsts + 2]).astype(int)
-            return _deviance(np.bincount(cells, minlength=k**3).reshape(k, k, k))
-
-        chosen = thinned(draws["transition"], _REPLICATES)
-        replicated = np.array([memory(self._walk(transition, rng)) for transition in chosen])
-        advice = "the last state does not hold all the memory, so try a hidden Markov model"
-        seen = memory(self.sequences.values)
-        return [*found, predictive_check("second-order memory", seen, replicated, advice)]
+        triples = self.sequences.values[firsts + np.arange(3)[:, None]].astype(np.int64)
+        p = _memory_p_value(triples, len(self.alpha), rng)
+        fine = "no sign of memory beyond the last state"
+        trouble = "the last state does not hold all the memory, so try a hidden Markov model"
+        verdict = f"{fine if p >= LEVEL else trouble}, {at_level(LEVEL)}"
+        return [*found, Check("second-order memory p-value", p, verdict, p >= LEVEL)]
 
     plot_kinds = "transitions", "forecast"
 
@@ -267,11 +254,37 @@ class MarkovChain(derived.LongRun, ExactSpec):
         return plots.transitions(alpha / alpha.sum(1, keepdims=True), self.state_labels, **options)
 
 
-def _deviance(tables: np.ndarray) -> float:
-    """Return G² for the independence of the last two axes, summed over any others."""
+def _sum_n_log_n(counts: np.ndarray) -> float:
+    counts = counts[counts > 1]
+    return float(counts @ np.log(counts))
 
-    def entropy(axis: int | tuple[int, ...]) -> float:
-        totals = tables.sum(axis)
-        return float(np.sum(totals[totals > 0] * np.log(totals[totals > 0])))
 
-    return max(2 * (entropy(()) - entropy(-1) - entropy(-2) + entropy((-2, -1))), 0.0)
+def _deviance(table: np.ndarray) -> float:
+    """Return G² for the independence of rows and columns."""
+    margins = _sum_n_log_n(table.sum(axis=0)) + _sum_n_log_n(table.sum(axis=1))
+    return max(2 * (_sum_n_log_n(table) - margins + _sum_n_log_n(table.sum()[None])), 0.0)
+
+
+def _memory_p_value(triples: np.ndarray, states: int, rng: np.random.Generator) -> float:
+    """Test that the next state is independent of the previous one, given the present, by G².
+
+    The next states are shuffled among the visits to each present one, which keeps the counts of
+    the transitions. Paths drawn from the posterior would not do: its rows are more uneven than the
+    true ones, so with many states the data always seem to have more memory than such paths.
+    """
+    previous, present, following = np.take(triples, np.argsort(triples[1]), axis=1)
+    pairs = (present * states + previous) * states
+    visits = np.split(following, np.flatnonzero(np.diff(present)) + 1)
+
+    def statistic() -> float:
+        """The one term of G² that shuffling changes."""
+        cells = pairs + following
+        is_sparse = states**3 > 8 * len(cells)
+        return _sum_n_log_n(np.unique_counts(cells).counts if is_sparse else np.bincount(cells))
+
+    seen, as_large = statistic() * (1 - 1e-13), 0
+    for _ in range(_PERMUTATIONS):
+        for part in visits:
+            rng.shuffle(part)
+        as_large += statistic() >= seen
+    return (as_large + 1) / (_PERMUTATIONS + 1)

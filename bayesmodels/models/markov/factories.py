@@ -148,8 +148,9 @@ def hmm(
 
     - ``"transition"`` and ``"initial"`` have w = 3, which is uniform up to four states. A matrix
       for ``"transition"`` has one value on its diagonal and one off it.
-    - ``"emission"`` follows the same rule on the categories, but is at least 0.05, as every
-      concentration must be. It may have a value for each category.
+    - ``"emission"`` is uniform, unless that would pull at a category that dominates a state. Its
+      concentration is then less, down to that of w = 3 or to 0.05, the least that any may be. It
+      may have a value for each category.
     - ``"mu"`` is centred on the midrange, with half the range as its sd.
     - ``"sigma"`` has the density 1/(σ (1 + (σ/high)³)) from low up. high is twice the sd of y, and
       low comes from the data. It keeps a state from collapsing on a repeated value, though one that

@@ -60,6 +60,19 @@ class Sequences:
         last = first + length - 1
         return first[(breaks[first] == breaks[last]) & (owner[first] == owner[last])]
 
+    @cached_property
+    def moves(self) -> tuple[np.ndarray, np.ndarray]:
+        """The label before each observed transition, and the label after."""
+        firsts = self.runs(2)
+        return self.values[firsts].astype(np.int64), self.values[firsts + 1].astype(np.int64)
+
+    @cached_property
+    def pair_counts(self) -> np.ndarray:
+        """How often the label of each row is followed by that of each column."""
+        assert self.labels is not None
+        (before, after), k = self.moves, len(self.labels)
+        return np.bincount(before * k + after, minlength=k * k).reshape(k, k).astype(float)
+
     def one(self, key: Hashable | None) -> "Sequences":
         """Return the sequence that has a key or position, or else the last."""
         keys = list(self.indexes)

@@ -29,6 +29,10 @@ _KEYS = {"normal": ("mu", "sigma", "variance"), "poisson": ("rate",), "categoric
 EMISSIONS = tuple(_KEYS)
 _HIDDEN_WEIGHT = 3.0
 """Uniform up to four states. With less weight, states that the data do not need come too cheap."""
+_MAX_SHIFT = 1 / 3
+"""In standard errors: how far the default prior may move the probability of a category."""
+_MIN_PAIRS = 10
+"""One category must follow another so often for its share there to mean much."""
 _MIN_SHARE_OF_SD = 1 / 32
 """Twenty states 5σ apart show no gaps between them, and their σ is 1/29 of the values' sd."""
 _MAX_SHARE_OF_SD = 1 / 3
@@ -59,6 +63,25 @@ def shared_concentration(cells: int, weight: float = 1.0) -> float:
     It is at most 1, the uniform prior, which on 30 cells would turn 90 of 100 into 0.70.
     """
     return min(weight / max(cells - 1, 1), 1.0)
+
+
+def _emission_concentration(data: Sequences) -> float:
+    """Return the concentration nearest to 1 that leaves a state's commonest category its share.
+
+    A small one expects most categories to be all but absent from each state. It then invents such
+    states, and has them switch often. A large one pulls at a category that dominates a state: if
+    that is seen n times and has the probability p, a total weight A moves it by A p / √(n (1 − p))
+    standard errors. Such a category is common overall, or after some other.
+    """
+    assert data.labels is not None
+    size = len(data.labels)
+    totals, pairs = np.bincount(data.seen.astype(int)), data.pair_counts
+    is_seen = pairs.max(axis=1) >= _MIN_PAIRS
+    counts = np.append(totals.max(), totals[pairs[is_seen].argmax(axis=1)])
+    shares = np.append(totals.max() / totals.sum(), pairs[is_seen].max(1) / pairs[is_seen].sum(1))
+    weight = _MAX_SHIFT * np.min(np.sqrt(counts * (1 - shares)) / shares)
+    least = max(shared_concentration(size, _HIDDEN_WEIGHT), MIN_CONCENTRATION)
+    return float(np.clip(weight / size, least, 1))
 
 
 def min_sigma(seen: Array) -> float:
@@ -183,9 +206,7 @@ def with_defaults(prior: Any, emission: str, data: Sequences, noise: float) -> d
     elif emission == "poisson":
         defaults["rate"] = 1.0, 1 / max(high / 2, 1)
     else:
-        assert data.labels is not None
-        shared = shared_concentration(len(data.labels), _HIDDEN_WEIGHT)
-        defaults["emission"] = Dirichlet(max(shared, MIN_CONCENTRATION))
+        defaults["emission"] = Dirichlet(_emission_concentration(data))
     return defaults | dict(prior)
 
 

@@ -210,3 +210,16 @@ def test_the_sequential_bayes_factor_keeps_all_the_states():
     moves = list(pairwise("aaba"))
     assert table.index[-1] == 9
     assert table.log_bf[4] == pytest.approx(urn([(0, b) for _, b in moves], 3) - urn(moves, 3))
+
+
+def test_the_check_of_memory_is_calibrated_with_many_states():
+    def p_value(path):
+        return bm.fit(bm.markov_chain(path), seed=1).check().value.iloc[-1]
+
+    rng = np.random.default_rng(0)
+    chain = bm.TransitionMatrix(rng.dirichlet(np.ones(12), 12))
+    found = [p_value(chain.simulate(400, seed=rng)) for _ in range(15)]
+    assert stats.kstest(found, "uniform").pvalue > 0.01
+    echo = rng.integers(12, size=400)
+    echo[2::4] = echo[:-2:4]
+    assert p_value(echo) < 0.01

@@ -131,6 +131,16 @@ def test_the_sampler_and_the_pymc_prior_of_sigma_match_quadrature(low, high):
     assert stats.kstest(drawn.ravel(), cdf).pvalue > 0.001
 
 
+def test_many_common_categories_do_not_make_the_states_switch():
+    rng = np.random.default_rng(0)
+    path = markov.walk(rng, markov.sticky(2, 0.95), 2000)
+    y = (rng.random((2000, 1)) > rng.dirichlet(np.ones(100), 2).cumsum(axis=1)[path]).sum(axis=1)
+    model = bm.hmm(y, 2, emission="categorical")
+    stays = bm.fit(model, seed=1).summary().loc[["transition[0, 0]", "transition[1, 1]"]]
+    assert (abs(stays["mean"] - 0.95) < 3 * stays.sd).all()
+    assert (stays.sd < 0.03).all()
+
+
 def test_a_selection_gives_each_number_of_states_the_prior_it_has_alone():
     y, options = np.array([0, 1, 0, 7, 9, 6, 2, 0]), {"emission": "poisson"}
     smaller = bm.hmm(y, 7, **options).spec.problem.fewer(5).concentration
