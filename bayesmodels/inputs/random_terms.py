@@ -411,9 +411,13 @@ def warn_of_identifiers(design: Design, terms: Iterable[RandomTerm]) -> None:
         if not is_suspect or isinstance(design.sample[name].dtype, pd.CategoricalDtype):
             continue
         numbers = design.frame[name].to_numpy(dtype=float)
-        if (numbers % 1 == 0).all() and len(np.unique(numbers)) > 2:
+        if (numbers % 1 == 0).all() and (count := len(np.unique(numbers))) > 2:
+            advice = f"If it labels groups, write C({variable.text}) or (1 | {variable.text})."
+            if name in groups:
+                advice = "It has a random term already, so drop it from the fixed ones."
+            elif count == len(numbers):
+                advice = "If it only labels the rows, leave it out of the formula."
             warn(
                 f"{name!r} looks like an identifier, but it holds numbers, so it is fitted as a "
-                f"covariate with one slope. If it labels units, let them vary by (1 | {name}) "
-                f"alone, or write C({name}) for a factor. If a trend is meant, write I({name})."
+                f"covariate with one slope. {advice} If a trend is meant, write I({variable.text})."
             )

@@ -84,7 +84,7 @@ SWEEPS = {
     "GLM, ordinal probit": Sweep(partial(ordinal, "probit"), (1000,), EFFECTS),
     "GLM, ordinal with wide categories": Sweep(ordinal_spread_out, (4000,), (1, 10, 100)),
     "GLM, Student errors": Sweep(student, (30, 200), EFFECTS),
-    "GLM, the Student's sigma and nu": Sweep(student_tails, (3000,), (2.5, 5)),
+    "GLM, the Student's sigma and nu": Sweep(student_tails, (3000,), (1.2, 1.8, 2.5, 5)),
     "GLM, gamma": Sweep(gamma, (20, 200), EFFECTS),
     "GLM, beta": Sweep(beta, (20, 200), EFFECTS),
     **{

@@ -31,6 +31,10 @@ from bayesmodels.numerics.arrays import Array
 
 DEFAULT_NU_PRIOR = priors.Gamma(2, 0.1, shift=2)
 """The gamma of Juárez and Steel (2010), moved up so that the errors have a variance."""
+HEAVY_NU_PRIOR = priors.Gamma(2, 0.1, shift=1)
+"""The default for data that press ν against 2. The errors then still have a mean."""
+MIN_UNPRESSED_NU = 3.0
+"""A posterior mode of ν below this shows such data."""
 DEFAULT_PRECISION_PRIOR = priors.Lomax(0.5)
 """For the gamma's shape and the beta's φ. Both tails are powers, so it gives way to any data."""
 _MAX_NU = 1e6

@@ -1,6 +1,7 @@
 """The factory for generalised linear models."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -17,10 +18,12 @@ from bayesmodels.inputs.arrays import as_series, has_labels, require_counts
 from bayesmodels.inputs.formula_text import split_zero_part
 from bayesmodels.inputs.formulas import Design, read_design
 from bayesmodels.inputs.frames import as_frame
+from bayesmodels.inputs.random_terms import warn_of_identifiers
 from bayesmodels.models.glm.assembly import DEFAULT_PRIOR, GlmPrior, assemble, checked, noting
+from bayesmodels.models.glm.continuous import HEAVY_NU_PRIOR, MIN_UNPRESSED_NU, Student
 from bayesmodels.models.glm.counts import Binomial
 from bayesmodels.models.glm.families import read_likelihood
-from bayesmodels.models.glm.glmm.model import with_random_terms
+from bayesmodels.models.glm.glmm.model import Glmm, with_random_terms
 from bayesmodels.models.glm.likelihoods import Likelihood, Outcomes, require_few_observations
 from bayesmodels.models.glm.links import LOG
 from bayesmodels.models.glm.model import Glm
@@ -126,7 +129,8 @@ def glm(
         By default ``Dirichlet(1)`` on the shares of the ordinal categories. With ``Normal`` the
         cutpoints are sorted draws from it.
     nu_prior : Gamma, optional
-        ``Gamma(2, 0.1, shift=2)`` by default.
+        By default ``Gamma(2, 0.1, shift=2)``, under which the errors have a variance. If the data
+        then put ``nu`` below 3, the shift is 1, and a prediction may have no finite sd.
     phi_prior, shape_prior : Lomax, Gamma or InverseGamma, optional
         For the beta family's precision and the gamma family's shape. ``Lomax(0.5)`` by default.
     sigma_prior : HalfNormal or HalfCauchy, optional
@@ -231,12 +235,22 @@ def glm(
         extras[size_name] = sizes[size_name]
     design, zero_design = _read_designs(formula, zero, data, missing, extras, likelihood)
     prior = DEFAULT_PRIOR if prior is None else prior
-    found = checked(_assembled(likelihood, design, zero_design, prior))
     if design.parsed.random:
         sd_prior = sd_priors.DEFAULT if sd_prior is None else sd_prior
-        found = with_random_terms(found, sd_prior)
     elif sd_prior is not None:
         raise InputError("sd_prior is for random terms, such as (1 | group), and there are none.")
+
+    def model_of(likelihood: Likelihood) -> Glm:
+        plain = checked(_assembled(likelihood, design, zero_design, prior))
+        return with_random_terms(plain, sd_prior) if design.parsed.random else plain
+
+    found = model_of(likelihood)
+    has_default_nu = isinstance(likelihood, Student) and nu is None and nu_prior is None
+    if has_default_nu and found.typical_extras[-1] < MIN_UNPRESSED_NU:
+        heavier = likelihood.with_options(nu_prior=HEAVY_NU_PRIOR)
+        with suppress(InputError):  # Ties may leave σ no posterior under tails so heavy.
+            found, likelihood = model_of(heavier), heavier
+    warn_of_identifiers(design, found.random.terms if isinstance(found, Glmm) else ())
     df = found.outcomes.count - found.squares.size
     found = noting(found, found.likelihood.misfit_warning(found.outcomes, lambda: _best(found), df))
     settled = {"formula": formula, "zero": zero, "link": likelihood.link.name, "prior": prior}

@@ -17,6 +17,8 @@ _TAIL_CENTRE = 5.3
 """The k of t = (x − k)/(x + k), near which a polynomial in t follows the normal tail best."""
 _TAIL_DEGREE = 19
 """Enough for a relative error of 10⁻¹⁴."""
+_MAX_SERIES = 0.01
+"""Below this, six terms of 1 − e^(−x) are exact to rounding; above it, two digits are lost."""
 
 
 def _tail_polynomial() -> tuple[float, ...]:
@@ -252,15 +254,40 @@ def inflate_terms(terms: Array, y: Array, logits: Array) -> Array:
     return in_logit
 
 
+@inlined
+def _log_positive(x: float) -> float:
+    """Return log(1 − e^(−x)), by a series where the difference would lose its digits."""
+    series = x * (1 - x / 2 * (1 - x / 3 * (1 - x / 4 * (1 - x / 5 * (1 - x / 6)))))
+    return log(series if x < _MAX_SERIES else 1 - exp(-x))
+
+
 @kernel
-def hurdle(logs: Array, y: Array, size: Array, logits: Array, zero_less_one: Array) -> None:
-    """Turn log p(y) into a hurdle's log probability, given p(0) − 1. See `inflate`."""
-    row_logits = np.empty(len(y))
+def hurdle(logs: Array, eta: Array, y: Array, size: Array, logits: Array, alpha: Array) -> None:
+    """Turn log p(y) into a hurdle's log probability. ``alpha`` has no column for Poisson counts.
+
+    See `inflate`. Rows of size 0 get 0.
+    """
+    depths, of_zero, of_count = np.empty(len(y)), np.empty(len(y)), np.empty(len(y))
     for m in range(len(logs)):
-        line, own, less_one = logs[m], logits[m], zero_less_one[m]
+        line, own_eta, own = logs[m], eta[m], logits[m]
+        # The depth is −log p(0).
         for i in range(len(y)):
-            row_logits[i] = own[min(i, len(own) - 1)]
+            depths[i] = size[i] * exp(own_eta[i])
+        if alpha.shape[1]:
+            shape = alpha[m, 0]
+            for i in range(len(y)):
+                ratio = depths[i] / shape
+                depths[i] = shape * (log1p_unit(ratio) if ratio < 1 else log(1 + ratio))
+        if len(own) == 1:
+            logit = own[0]
+            total = _softplus(logit)
+            for i in range(len(y)):
+                of_zero[i], of_count[i] = logit - total, -total
+        else:
+            for i in range(len(y)):
+                total = _softplus(own[i])
+                of_zero[i], of_count[i] = own[i] - total, -total
         for i in range(len(y)):
-            truncated = line[i] - log(-less_one[i])
-            value = (truncated if y[i] > 0 else row_logits[i]) - _softplus(row_logits[i])
+            counted = line[i] - _log_positive(depths[i]) + of_count[i]
+            value = counted if y[i] > 0 else of_zero[i]
             line[i] = value if size[i] > 0 else 0.0

@@ -213,6 +213,8 @@ class Likelihood(ABC):
     has_cutpoints: ClassVar[bool] = False
     """Whether cutpoints take the place of the intercept."""
     has_zero_part: ClassVar[bool] = False
+    has_bent_ridge: ClassVar[bool] = False
+    """Whether the best level of η is far from linear in the extras' points: see `ridge_bend`."""
     is_standard: ClassVar[bool] = False
     """Whether it is one of the four in `kernels`. They are fitted by Fisher scoring, and their PyMC
     model has a density that is fast without compiling."""
@@ -414,6 +416,10 @@ class Likelihood(ABC):
     ) -> Array | None:
         """Return coefficients that may lead to another mode than the ``best`` one so far."""
         return None
+
+    def ridge_bend(self, points: Array, centre: Array) -> Array:
+        """Return how far the best level of η at each point lies from its tangent at ``centre``."""
+        return np.zeros(len(points))
 
     def deviance(self, outcomes: Outcomes, eta: Array, extras: Array) -> float | None:
         """Return the deviance of one model, as R reports it, if it has one."""

@@ -45,7 +45,7 @@ from bayesmodels.spec.frequentist import Estimates
 from bayesmodels.spec.posterior import Posterior
 from bayesmodels.spec.provenance import LEVEL, Improper, Observations
 from bayesmodels.spec.responses import ContrastTest, Response, TargetPair
-from bayesmodels.spec.story import Story, counted, dropped_words
+from bayesmodels.spec.story import Name, Story, counted, dropped_words, joined
 from bayesmodels.spec.submodels import Search, Submodels
 
 
@@ -122,9 +122,10 @@ class Glm(LinearSpec):
     def describe(self) -> dict[str, str]:
         others = "".join(f"; {extra.prior_label}" for extra in self.likelihood.extras)
         grouped = f", {counted(*self._grouping)}" if self._grouping else ""
+        known = joined(wording.known_terms(self.design))
         lines = {
             "Model": f"{self.likelihood.describe()}, {self.design.formula(self.design_terms)}",
-            "Data": self.describe_rows() + grouped,
+            "Data": self.describe_rows() + grouped + (f", with {known}" if known else ""),
             "Prior": self.label + others,
         }
         return lines | ({"Note": " ".join(self.notes)} if self.notes else {})
@@ -147,7 +148,12 @@ class Glm(LinearSpec):
             dropped = dropped_words(self.design.dropped)
             story = replace(story, data=counted(*self._grouping) + rows + dropped)
         names = {extra.name: extra.words for extra in extras}
-        return replace(story, names={**story.names, **names}, notes=[*self.notes, *story.notes])
+        return replace(
+            story,
+            names={**story.names, **names},
+            derived={"zero": Name(names["zero"])} if likelihood.has_zero_part else {},
+            notes=[*self.notes, *story.notes],
+        )
 
     @cached_property
     def _typical_g(self) -> float:
@@ -190,6 +196,11 @@ class Glm(LinearSpec):
     def mode(self) -> fitting.Mode:
         """The posterior's mode and covariance, roughly."""
         return self._modes[0]
+
+    @property
+    def typical_extras(self) -> np.ndarray:
+        """The values of the extras near the posterior's mode."""
+        return self.mode.extras
 
     @cached_property
     def maximum(self) -> fitting.Mode | None:

@@ -157,7 +157,20 @@ class GlmTarget(Target):
             points = self._scaled(points, np.sinh(t) / t)
         theta = self._centre + points @ self._factor.T
         beta, own = np.split(theta, [self.matrix.shape[1]], axis=1)
+        beta = beta + self._bend(own)
         return beta, own, self._moments(beta)
+
+    @cached_property
+    def _level(self) -> Array:
+        """The direction of β that comes nearest to moving every row alike."""
+        return np.linalg.lstsq(self.matrix, np.ones(len(self.matrix)))[0]
+
+    def _bend(self, own: Array) -> Array | float:
+        """Return the shift of β that straightens a ridge. Its Jacobian is 1."""
+        likelihood = self.outcomes.likelihood
+        if not likelihood.has_bent_ridge:
+            return 0.0
+        return np.outer(likelihood.ridge_bend(own, self._modes[0].points), self._level)
 
     def log_likelihood(self, beta: Array, extras: Array) -> Array:
         """Sum over the rows, less the constant, for coefficients and extras' values in rows."""
@@ -192,7 +205,7 @@ class GlmTarget(Target):
         count = len(next(iter(draws.values())))
         beta = draws.get("beta", np.empty((count, 0)))
         own = self.extras.unconstrain(self.extras.gathered(draws, count), self._moments(beta))
-        whitened = self._whitened(np.hstack([beta, own]))
+        whitened = self._whitened(np.hstack([beta - self._bend(own), own]))
         radius = self._radius(whitened)
         return self._scaled(whitened, np.arcsinh(radius) / radius)
 

@@ -32,9 +32,13 @@ class TwoPartGlm(Glm):
     zero_design: Design = field(default=None, repr=False)  # type: ignore[assignment]
 
     @property
-    def _slopes(self) -> Slopes | None:
+    def _zeros(self) -> WithZeros:
         assert isinstance(self.likelihood, WithZeros)
-        return self.likelihood.slopes
+        return self.likelihood
+
+    @property
+    def _slopes(self) -> Slopes | None:
+        return self._zeros.slopes
 
     @property
     def _places(self) -> Array:
@@ -52,11 +56,10 @@ class TwoPartGlm(Glm):
 
     def story(self) -> Story:
         story, design = super().story(), self.zero_design
+        ratio = "odds ratio of " + ("a zero" if self._zeros.is_hurdle else "an extra zero")
         names = {
             f"zero_beta[{column}]": replace(name, subject=f"{name.subject} in the zero part")
-            for column, name in wording.coefficient_names(
-                design, design.terms, "odds ratio"
-            ).items()
+            for column, name in wording.coefficient_names(design, design.terms, ratio).items()
             if name.subject
         }
         predictors = joined(wording.term_names(design, design.terms).values())

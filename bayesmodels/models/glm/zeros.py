@@ -42,6 +42,8 @@ DEFAULT_ZERO_PRIOR = priors.Beta(1, 1)
 """It is positive at 0, so the model holds the plain counts as a limit."""
 _MIN_HURDLE_ETA = -600.0
 """Below this a positive count is surely 1, and the chance of one would soon underflow."""
+_RIDGE_ALPHA = 0.5
+"""The c of `ridge_bend`. It falls from 1 for positive counts that average 1, to 0.2 for 20."""
 
 
 @dataclass(frozen=True)
@@ -229,22 +231,17 @@ class HurdlePoisson(WithZeros):
     zero_words = "probability of a zero"
     lowest_count = 1
 
-    def _log_zero(self, eta: Array, size: Array, own: Array) -> Array:
-        """Return log p(0)."""
-        mean = size * np.exp(eta)
-        return -own * np.log1p(mean / own) if self.counts.extras else -mean
-
     def _count_weight(self, eta: Array, rows: Rows, extras: Array) -> tuple[Array, Array]:
         logits, own = self._split(rows.zero_matrix, extras)
-        positive = -np.expm1(self._log_zero(eta, rows.size, own))
+        mean = rows.size * np.exp(eta)
+        positive = -np.expm1(-own * np.log1p(mean / own) if self.counts.extras else -mean)
         return special.expit(-logits) / np.where(positive > 0, positive, np.inf), own
 
     def log_densities(self, eta: Array, outcomes: Outcomes, extras: Array) -> Array:
         logits, own = self._split(outcomes.zero_matrix, extras)
         eta = np.maximum(eta, _MIN_HURDLE_ETA, out=eta)
-        log_zeros = self._log_zero(eta, outcomes.size, own)
-        logs = self.counts.log_densities(eta, outcomes, own)
-        family_kernels.hurdle(logs, outcomes.y, outcomes.size, logits, np.expm1(log_zeros))
+        logs = self.counts.log_densities(eta.copy(), outcomes, own)
+        family_kernels.hurdle(logs, eta, outcomes.y, outcomes.size, logits, own.copy())
         return logs
 
     def row_terms(self, eta: Array, outcomes: Outcomes, extras: Array) -> RowTerms:
@@ -252,7 +249,7 @@ class HurdlePoisson(WithZeros):
         logits, own = self._split(outcomes.zero_matrix, extras)
         value, gradient, curvature, weight, in_alpha = self._count_terms(eta, y, size, own)
         log_zero, at_zero, bend, _, alpha_at_zero = self._count_terms(eta, 0 * y, size, own)
-        family_kernels.hurdle(value, y, size, logits, np.expm1(log_zero))
+        family_kernels.hurdle(value, eta, y, size, logits, own.copy())
         # Truncating adds −log(1 − p(0)), whose gradient is the odds of 0 times that of log p(0).
         odds = np.exp(log_zero) / np.where(y > 0, -np.expm1(log_zero), np.inf)
         pull = odds * at_zero
@@ -291,6 +288,15 @@ class HurdleNegativeBinomial(_Overdispersed, HurdlePoisson):
     """See `HurdlePoisson`."""
 
     name = "hurdle_negative_binomial"
+    has_bent_ridge = True
+
+    def ridge_bend(self, points: Array, centre: Array) -> Array:
+        """Positive counts keep their mean where the rate goes as alpha / (alpha + c).
+
+        As both fall to 0, the counts tend to Fisher's logarithmic series, and still fit.
+        """
+        x, at = points[:, -1] - np.log(_RIDGE_ALPHA), centre[-1] - np.log(_RIDGE_ALPHA)
+        return special.log_expit(x) - special.log_expit(at) - special.expit(-at) * (x - at)
 
 
 def with_predictors(outcomes: Outcomes, matrix: Array, columns: Sequence[str]) -> Outcomes:

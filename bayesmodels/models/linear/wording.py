@@ -45,6 +45,8 @@ def linear_story(
     """
     names = coefficient_names(design, terms, ratio)
     has_interactions = any(term.contains(other) for term in terms for other in terms)
+    if known := joined(known_terms(design)):
+        prior = f"The model had {known}. {prior}"
     return Story(
         model=f"{kind} of {formula_words(design, terms)}",
         data=counted(len(design.response), "observation") + dropped_words(design.dropped),
@@ -57,6 +59,17 @@ def linear_story(
         prior_scale=prior_scale,
         footnote=_BENEATH_INTERACTIONS if has_interactions else "",
     )
+
+
+def known_terms(design: Design) -> list[str]:
+    """Name what enters the mean with no coefficient, as in "years as the exposure"."""
+    found = [f"{variable_words(offset)} as an offset" for offset in design.parsed.offsets]
+    kinds = ["offset"] if design.has_offset_argument else []
+    # An exposure of zeros and ones only says which rows were observed.
+    if "exposure" in design.extras and not np.isin(design.extras["exposure"], (0, 1)).all():
+        kinds.append("exposure")
+    names = design.extra_columns
+    return found + [f"{names[k]} as the {k}" if k in names else f"an {k}" for k in kinds]
 
 
 def variable_words(variable: Variable) -> str:

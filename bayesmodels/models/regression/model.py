@@ -23,6 +23,7 @@ from bayesmodels.hypotheses.parameters import Parameters
 from bayesmodels.hypotheses.regions import Region
 from bayesmodels.inputs.formulas import read_design
 from bayesmodels.inputs.options import listing, no_options
+from bayesmodels.inputs.random_terms import warn_of_identifiers
 from bayesmodels.models.linear import coefficients, scales, wording
 from bayesmodels.models.linear.adequacy import Equation, adequacy_checks
 from bayesmodels.models.linear.contrasts import exact_tests
@@ -177,6 +178,7 @@ def regression(
         return build(mixed, prior=prior, sd_prior=sd_prior)
     if sd_prior is not None:
         raise InputError("sd_prior is for random terms, such as (1 | group), and there are none.")
+    warn_of_identifiers(design, ())
     spec = Regression(
         design=design,
         design_terms=design.terms,

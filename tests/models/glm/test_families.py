@@ -11,6 +11,7 @@ from scipy import special, stats
 from statsmodels.othermod.betareg import BetaModel
 
 import bayesmodels as bm
+from bayesmodels.models.glm.target import GlmTarget
 from tests.oracles import Grid, assert_log_close, tolerance, within_error
 
 rng = np.random.default_rng(3)
@@ -316,3 +317,55 @@ def test_pymc_draws_the_ordinal_prior_and_response():
 def test_bad_input_is_refused(formula, family, options, message):
     with pytest.raises(bm.InputError, match=message):
         bm.glm(formula, ROWS, family=family, **options)
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ 1 + (1 | g)"])
+def test_the_default_on_nu_yields_to_tails_without_a_variance(formula):
+    rng, g = np.random.default_rng(1), np.arange(400) % 8
+    errors = rng.standard_t(1.3, 400)
+    y = errors + 10 * rng.normal(size=8)[g] * ("|" in formula)
+    found = fitted(formula, "student", {"y": y, "g": g}).summary()
+    nu, _, sigma = stats.t.fit(errors)
+    assert (abs(found["mean"][["nu", "sigma"]] - [nu, sigma]) < found.sd[["nu", "sigma"]]).all()
+    assert "shift=2" in repr(bm.glm("x ~ 1", ROWS, family="student").spec.describe())
+
+
+def test_a_hurdle_whose_alpha_may_be_tiny_needs_no_nuts(monkeypatch):
+    monkeypatch.setattr(GlmTarget, "sampler", lambda *_: pytest.fail("NUTS was started"))
+    y = np.random.default_rng(1).negative_binomial(0.3, 0.1, 60)
+    fit = fitted("y ~ 1", "hurdle_negative_binomial", {"y": y})
+    # The zeros have a beta integral of their own, and the rest is a grid over the level and alpha.
+    level, log_alpha = np.meshgrid(np.arange(-16, 6, 0.05), np.arange(-16, 12, 0.1))
+    alpha, (values, repeats) = np.exp(log_alpha), np.unique(y[y > 0], return_counts=True)
+    counts = stats.nbinom(alpha, special.expit(log_alpha - level))
+    logs = sum(
+        n * (counts.logpmf(v) - counts.logsf(0)) for v, n in zip(values, repeats, strict=True)
+    )
+    logs += stats.lomax.logpdf(alpha, 0.5) + log_alpha
+    zeros = special.betaln(np.sum(y == 0) + 1, np.sum(y > 0) + 1)
+    assert_log_close(fit.evidence(), special.logsumexp(logs) + np.log(0.05 * 0.1) + zeros)
+
+
+def test_a_report_names_the_exposure_the_offset_and_the_zeros():
+    rows = ROWS.assign(years=1.5 + ROWS.w / 30)
+    fit = fitted("inflated ~ x + offset(z / 9)", "zero_inflated_poisson", rows, exposure="years")
+    report = str(fit.report())
+    assert "z / 9 as an offset and years as the exposure" in report
+    assert "The probability of an extra zero was" in report
+    assert "with z / 9 as an offset" in repr(fit)
+
+
+@pytest.mark.parametrize(
+    ("formula", "advice"),
+    [
+        ("events ~ x + id", "leave it out"),
+        ("events ~ x + subject", r"C\(subject\) or \(1 \| subject\)"),
+        ("events ~ subject + (1 | subject)", "drop it from the fixed"),
+    ],
+)
+def test_an_identifier_as_a_covariate_gets_advice_that_suits_it(formula, advice):
+    rows = ROWS.assign(id=range(60), subject=np.arange(60) // 6)
+    with pytest.warns(bm.DataWarning, match=advice):
+        bm.glm(formula, rows, family="negative_binomial")
+    with pytest.warns(bm.DataWarning, match=advice):
+        bm.regression(formula, rows)

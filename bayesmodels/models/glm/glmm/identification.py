@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesmodels.errors import InputError
-from bayesmodels.inputs.random_terms import RandomTerm, require_replicates, warn_of_identifiers
+from bayesmodels.inputs.random_terms import RandomTerm, require_replicates
 from bayesmodels.models.glm.fitting import separated_rows
 from bayesmodels.models.glm.glmm.working import effect_columns
 from bayesmodels.models.glm.model import Glm
@@ -29,7 +29,6 @@ def require_identified(model: Glm, terms: tuple[RandomTerm, ...], overlaps: list
     for term, overlap in zip(terms, overlaps, strict=True):
         require_unfixed(term, overlap, model.null.weights)
         _require_variation(model, term)
-    warn_of_identifiers(model.design, terms)
 
 
 def _require_variation(model: Glm, term: RandomTerm) -> None:

@@ -197,6 +197,15 @@ class Glmm(GroupedSpec, Glm):
             require_unseparated(self, self.random.terms)
         return found
 
+    @property
+    def typical_extras(self) -> Array:
+        if not self._is_within_reach:
+            return self.mode.extras
+        target = self.located.target
+        return self._problem.working_extras(
+            target.modes.points[:1, self.random.size : target.outer]
+        )[0]
+
     @cached_property
     def _targets(self) -> dict[str, Target]:
         return {}
