@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 
 from bayesmodels.backend.graphs import Graphs
-from bayesmodels.backend.interpreter import Interpreter
+from bayesmodels.backend.interpreter import Interpreter, spread
 from bayesmodels.backend.structure import Structure
 from bayesmodels.errors import InputError
 from bayesmodels.inputs.options import listing
@@ -155,10 +155,11 @@ class ModelDensity:
             batch = _INTERPRETED_VALUES // function.width(*inputs(points[[0, -1]]))
             # NumPy's inner loops run along the points, so a few are slower than one.
             self._interpreted_batches[function] = max(batch, _MIN_INTERPRETED_BATCH) if batch else 1
-        for block in np.array_split(points, -(-len(points) // self._interpreted_batches[function])):
+        # A block a little too large for the cache costs less than a second round of calls.
+        count = max(round(len(points) / self._interpreted_batches[function]), 1)
+        for block in np.array_split(points, count) if count > 1 else [points]:
             results = [each.reshape(-1, each.shape[-1]) for each in function(*inputs(block))]
-            columns = [np.broadcast_to(each, (len(each), len(block))) for each in results]
-            rows.append(np.concatenate(columns).T)
+            rows.append(np.concatenate([spread(each, len(block)) for each in results]).T)
         return np.concatenate(rows)
 
     def interpreted(self, points: np.ndarray) -> np.ndarray:

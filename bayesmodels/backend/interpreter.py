@@ -12,8 +12,9 @@ is run point by point.
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import reduce, singledispatch
+from functools import partial, reduce, singledispatch
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -137,7 +138,7 @@ class Interpreter:
     def on_rows(self, count: int, *inputs: Array, source: Source | None = None) -> list[Array]:
         """Evaluate at so many points, which lie along the first axis of inputs and results."""
         results = self(*(np.moveaxis(values, 0, -1) for values in inputs), source=source)
-        return [np.moveaxis(_spread(values, count), -1, 0) for values in results]
+        return [np.moveaxis(spread(values, count), -1, 0) for values in results]
 
 
 def has_dims(variable: Variable) -> bool:
@@ -171,7 +172,8 @@ def _is_array(variable: Variable) -> bool:
     return isinstance(variable.type, TensorType | ps.ScalarType)
 
 
-def _spread(values: Array, count: int) -> Array:
+def spread(values: Array, count: int) -> Array:
+    """Repeat a value that is the same at all points, so that there are so many."""
     if values.shape[-1] == count:
         return values
     return np.broadcast_to(values, (*values.shape[:-1], count))
@@ -282,6 +284,10 @@ def _power(x: Array, y: Array) -> Array:
 
 
 def _second(first: Array, second: Array) -> Array:
+    if first.shape[:-1] == second.shape[:-1]:
+        return second
+    if second.size == 1:  # A gradient is full of these, and NumPy's own functions check much.
+        return np.ndarray((*first.shape[:-1], 1), second.dtype, second.copy(), 0, (0,) * first.ndim)
     return np.broadcast_to(second, np.broadcast_shapes((*first.shape[:-1], 1), second.shape))
 
 
@@ -313,12 +319,13 @@ def _elementwise(op: Elemwise, node: Apply) -> Rule:
         function = getattr(import_module(module or "numpy"), name)
         if isinstance(function, np.ufunc):
             # Without it, NumPy takes the log of a small integer in half precision.
-            options = {"dtype": dtype} if dtype.startswith("float") else {}
-            if function.nin == len(node.inputs):
-                return lambda *inputs: function(*inputs, **options)
-            return lambda *inputs: reduce(
-                lambda x, y: function(x, y, **options), sorted(inputs, key=np.size)
-            )
+            is_float = dtype.startswith("float")
+            is_cast = is_float and any(variable.dtype != dtype for variable in node.inputs)
+            is_whole = function.nin == len(node.inputs)
+            function = partial(function, dtype=dtype) if is_cast else function
+            if is_whole:
+                return function
+            return lambda *inputs: reduce(function, sorted(inputs, key=attrgetter("size")))
     return np.vectorize(scalar.impl, otypes=[variable.dtype for variable in node.outputs])
 
 
@@ -411,12 +418,12 @@ def _fill(op: basic.Alloc, node: Apply) -> Rule:
 def _vector(op: basic.MakeVector, node: Apply) -> Rule:
     if not node.inputs:
         return lambda: np.empty((0, 1), op.dtype)
-    return lambda *parts: np.array([_spread(x, _count(parts)) for x in parts], op.dtype)
+    return lambda *parts: np.array([spread(x, _count(parts)) for x in parts], op.dtype)
 
 
 @_rule.register
 def _join(op: basic.Join, node: Apply) -> Rule:
-    return lambda *parts: np.concatenate([_spread(x, _count(parts)) for x in parts], op.axis)
+    return lambda *parts: np.concatenate([spread(x, _count(parts)) for x in parts], op.axis)
 
 
 @_rule.register
@@ -461,7 +468,7 @@ def _put(op: Op, node: Apply) -> Rule:
     may_repeat = not getattr(op, "ignore_duplicates", True)
 
     def apply(index: tuple[Any, ...], x: Array, y: Array) -> Array:
-        result = np.array(_spread(x, _count([x, y])), dtype=node.outputs[0].dtype, order="C")
+        result = np.array(spread(x, _count([x, y])), dtype=node.outputs[0].dtype, order="C")
         if op.set_instead_of_inc:
             result[index] = y
         elif may_repeat and result.dtype.kind == "f":  # np.add.at is ten times as slow.
@@ -495,7 +502,7 @@ def _dot(op: Dot, node: Apply) -> Rule:
 
 
 def _stacked(x: Array) -> Array:
-    return np.ascontiguousarray(np.moveaxis(x, -1, 0))
+    return np.ascontiguousarray(x.transpose(-1, *range(x.ndim - 1)))
 
 
 def _cholesky(op: Cholesky, matrices: Array) -> Array | None:

@@ -182,10 +182,10 @@ class Whitening(Proposal):
         images = self.stretch.forward(points)[0] if self.stretch else points
         moments = WarpedNormal.fit(images)
         judged = thinned(points, _JUDGED_DRAWS)
-        misfits = {}
+        misfits, heights = {}, logp(judged)
         for each in self, replace(self, mean=moments.mean, cov_factor=moments.cov_factor):
-            white = each.forward(judged)[0]
-            symmetric = each.log_weights(logp, judged) + each._log_standard(white)
+            white, log_jacobians = each.forward(judged)
+            symmetric = each._symmetric(logp, judged, heights, white, log_jacobians)
             for df in np.inf, 10.0 + 4 * len(self.mean), 4.0 + len(self.mean):
                 tried = replace(each, df=df)
                 misfits[tried] = np.nan_to_num(
@@ -263,21 +263,24 @@ class Whitening(Proposal):
         return self._log_standard(white) - log_jacobians
 
     def log_weights(self, logp: LogDensity, points: Array) -> Array:
-        return self._symmetric_weights(logp, points, *self.forward(points))
+        white, log_jacobians = self.forward(points)
+        symmetric = self._symmetric(logp, points, logp(points), white, log_jacobians)
+        return symmetric - self._log_standard(white)
 
     def weigh(self, logp: LogDensity, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
         white = self._draw_white(rng, count)
         points, log_jacobians = self.backward(white)
-        return points, self._symmetric_weights(logp, points, white, log_jacobians)
+        symmetric = self._symmetric(logp, points, logp(points), white, log_jacobians)
+        return points, symmetric - self._log_standard(white)
 
-    def _symmetric_weights(
-        self, logp: LogDensity, points: Array, white: Array, log_jacobians: Array
+    def _symmetric(
+        self, logp: LogDensity, points: Array, heights: Array, white: Array, log_jacobians: Array
     ) -> Array:
+        """Average the density of w at points, where ``logp`` has these ``heights``, and at −w."""
         mirrored, log_mirrored = (
             self.backward(-white) if self.stretch else (2 * self.mean - points, log_jacobians)
         )
-        both = np.logaddexp(logp(points) + log_jacobians, logp(mirrored) + log_mirrored)
-        return both - np.log(2) - self._log_standard(white)
+        return np.logaddexp(heights + log_jacobians, logp(mirrored) + log_mirrored) - np.log(2)
 
 
 def _normal(points: Array, gradients: Array, are_settled: bool) -> tuple[Array, Array]:
