@@ -216,6 +216,14 @@ class Binomial(Counting):
                 f'response as 0 and 1, as "I({response.name} == 2)" does, or pass trials=.'
             )
 
+    def misfit_warning(
+        self, outcomes: Outcomes, best: Callable[[], tuple[Array, Array] | None], df: float
+    ) -> str:
+        if outcomes.size.max() == 1:  # The mean fixes the variance of 0s and 1s.
+            return ""
+        remedy = "an intercept for each row: add row=range(len(data)), and the term (1 | row)"
+        return overdispersion_warning(outcomes, best(), df, "binomial", remedy)
+
     def constants(self, y: Array, size: Array) -> Array:
         return -np.log1p(size) - special.betaln(y + 1, size - y + 1)
 
@@ -249,7 +257,7 @@ class Poisson(Counting):
     def misfit_warning(
         self, outcomes: Outcomes, best: Callable[[], tuple[Array, Array] | None], df: float
     ) -> str:
-        return overdispersion_warning(outcomes, best(), df, "Poisson", "negative_binomial")
+        return overdispersion_warning(outcomes, best(), df, "Poisson", "family='negative_binomial'")
 
     def variance(self, eta: Array, rows: Rows, extras: Array) -> Array:
         return self.mean(eta, rows, extras)
@@ -281,7 +289,7 @@ def overdispersion_warning(
         return ""
     return (
         f"The counts are overdispersed: they vary {pearson / df:.3g} times as much as {kind} "
-        f"counts would, which inflates Bayes factors. Consider family={remedy!r}."
+        f"counts would, which inflates Bayes factors. Consider {remedy}."
     )
 
 

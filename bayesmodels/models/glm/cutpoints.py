@@ -24,13 +24,12 @@ from bayesmodels import priors
 from bayesmodels.backend.structure import setting
 from bayesmodels.backend.transforms import Reparametrised, Tensor
 from bayesmodels.models.glm.extras import Extra, Moments
-from bayesmodels.models.glm.links import LOGIT, PROBIT, Link
+from bayesmodels.models.glm.links import ERROR_VARIANCE, LOGIT, PROBIT, Link
 from bayesmodels.numerics.arrays import Array
 from bayesmodels.spec.story import prior_words
 
 _FAR = 1e100
 """Stands for the infinite ends of the outer categories, and still has a finite square."""
-_ERROR_VARIANCE = {LOGIT: np.pi**2 / 3, PROBIT: 1.0}
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,7 @@ class Cutpoints(Extra):
         return np.broadcast_to(self.prior.concentration, self.width + 1)
 
     def _spread(self, moments: Moments) -> Any:
-        return (1 + moments.variance / _ERROR_VARIANCE[self.link]) ** 0.5
+        return (1 + moments.variance / ERROR_VARIANCE[self.link]) ** 0.5
 
     def log_prior(self, points: Array, moments: Moments) -> Array:
         values, jacobian = (

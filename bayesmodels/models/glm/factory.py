@@ -150,8 +150,8 @@ def glm(
     Warns
     -----
     DataWarning
-        If the data are separated, are overdispersed for a Poisson family, or leave an ordinal
-        category empty.
+        If the data are separated, are overdispersed for a Poisson or binomial family, or leave
+        an ordinal category empty.
 
     Notes
     -----

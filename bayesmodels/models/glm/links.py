@@ -47,4 +47,6 @@ CLOGLOG = Link(
     rate_range=(0.0, 1.0),
 )
 INVERSE = Link("inverse", np.reciprocal, np.reciprocal, pt.reciprocal, (-np.inf, np.inf))
+ERROR_VARIANCE = {LOGIT: np.pi**2 / 3, PROBIT: 1.0, CLOGLOG: np.pi**2 / 6}
+"""Of the error in the latent variable whose sign, or bin, is the response."""
 LINKS = {link.name: link for link in (IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG, INVERSE)}

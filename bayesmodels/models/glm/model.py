@@ -38,7 +38,7 @@ from bayesmodels.numerics.arrays import Draws
 from bayesmodels.numerics.g_mixtures import FixedG, InverseGammaG
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
 from bayesmodels.numerics.logspace import Estimate
-from bayesmodels.sampling.model_target import MAX_LAPLACE_SIZE, ModelTarget
+from bayesmodels.sampling.model_target import ModelTarget
 from bayesmodels.sampling.target import Target
 from bayesmodels.spec.checks import Check
 from bayesmodels.spec.frequentist import Estimates
@@ -217,8 +217,6 @@ class Glm(LinearSpec):
             return None
         methods: tuple[str, ...] = ("metropolis",)
         if method == "auto" and not self.has_hard_bounds:
-            if size > MAX_LAPLACE_SIZE:
-                return None
             methods = "metropolis", "nuts"
         log_flat = log_flat_density(self.prior)
         prior = CoefficientDensity(self.prior.mean, self.prior_root, self.prior_df, log_flat)
@@ -254,14 +252,17 @@ class Glm(LinearSpec):
         return PowerLaw("beta", setting(self.squares.root), setting(centre), **options)
 
     @cached_property
+    def _separated(self) -> np.ndarray:
+        if not self.may_be_separated:
+            return np.zeros(len(self.matrix), dtype=bool)
+        return fitting.separation(self.outcomes, self.matrix, lambda: self.maximum)
+
+    @cached_property
     def _ridges(self) -> Ridges | None:
         """The directions in which separated data leave the posterior the prior's heavy tails."""
-        if not self.may_be_separated or self.prior_df == np.inf:
+        if self.prior_df == np.inf or not self._separated.any():
             return None
-        separated = fitting.separation(self.outcomes, self.matrix, lambda: self.maximum)
-        if not separated.any():
-            return None
-        held = ~separated & (self.outcomes.size > 0)
+        held = ~self._separated & (self.outcomes.size > 0)
         return Ridges.of(self.outcomes, self.matrix, held, self.mode, self.prior_df, self.flat)
 
     def on_coefficients(self, region: Region) -> Region:

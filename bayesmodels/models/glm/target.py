@@ -58,6 +58,8 @@ class Ridges:
     """How far each moves the rows that are not separated, against the mean of all the rows."""
     reach: float
     """The length of z at which t is 1."""
+    is_complete: bool
+    """Whether every row is separated."""
 
     @classmethod
     def of(
@@ -71,7 +73,8 @@ class Ridges:
             directions = directions @ linalg.null_space(np.linalg.qr(columns, "r"), DEPENDENT)
             shifts = outcomes.centred(matrix)[held.argmax()] @ directions
         # Given the coefficients that the data hold, the prior is a Student on more degrees.
-        return cls(directions, shifts, np.sqrt(df + max(size - len(shifts) - flat, 0)))
+        reach = np.sqrt(df + max(size - len(shifts) - flat, 0))
+        return cls(directions, shifts, reach, is_complete=not held.any())
 
 
 def along_ridges(cov_factor: Array, ridges: Array) -> tuple[Array, Array]:
@@ -107,6 +110,8 @@ class GlmTarget(Target):
 
     def _with_points(self, ridges: Ridges) -> Array:
         """Extend directions of β to the points, where a cutpoint must follow the held rows."""
+        if ridges.is_complete and self.extras.is_centred:  # Their gaps then grow with the slopes.
+            return np.eye(self.size)
         best, moves = self._modes[0], np.zeros((len(ridges.shifts), self.extras.size))
         if self.extras.is_centred:
             values, moments = best.extras + ridges.shifts[:, None], self._moments(best.centre[None])

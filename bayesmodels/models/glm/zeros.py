@@ -144,7 +144,7 @@ class WithZeros(Likelihood):
         if self.counts.extras:
             return ""
         kind = self._words.replace("poisson", "Poisson")
-        remedy = self.name.replace("poisson", "negative_binomial")
+        remedy = f"family={self.name.replace('poisson', 'negative_binomial')!r}"
         return overdispersion_warning(outcomes, best(), df, kind, remedy)
 
     def constants(self, y: Array, size: Array) -> Array:

@@ -45,6 +45,7 @@ def test_the_evidence_and_the_posterior_of_cbpp():
     np.testing.assert_allclose(summary.sd[:4], [0.253, 0.307, 0.327, 0.427], rtol=0.06)
 
 
+@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
 def test_maximum_likelihood_is_that_of_glmer_and_clmm():
     found = bm.classical(herds(), "sd = 0")
     assert found.log_likelihood == pytest.approx(-91.983369, abs=1e-5)
@@ -210,6 +211,31 @@ def test_with_next_to_no_variance_separated_data_have_the_evidence_of_a_glm():
     assert_log_close(found, expected.log, known_to=expected.error)
 
 
+@pytest.mark.filterwarnings("ignore:The data are separated")
+def test_ratings_that_are_all_separated_have_the_evidence_of_the_whole_cone():
+    """The reference is a grid in the logs of the slope and the gap, and the middle over the gap."""
+    x = np.linspace(-1, 1, 18)
+    data = pd.DataFrame({"x": x, "y": np.arange(18) // 6, "g": np.arange(18) % 6})
+    plain = bm.glm("y ~ x", data, family="ordinal")
+    grouped = bm.glm("y ~ x + (1 | g)", data, family="ordinal", sd_prior=bm.HalfNormal(1e-3))
+    steps = np.arange(-1, 11, 0.2), np.arange(-2, 1, 0.04), np.arange(-0.8, 0.8, 0.03)
+    log_slope, log_ratio, middle = (axis.reshape(-1, 1) for axis in np.meshgrid(*steps))
+    slope, gap = np.exp(log_slope), np.exp(log_slope + log_ratio)
+    cuts = gap * (middle + np.array([-0.5, 0.5]))
+    edges = np.pad(cuts, ((0, 0), (1, 1)), constant_values=(-1e9, 1e9))
+    chances = special.expit(edges[:, data.y + 1] - slope * x) - special.expit(
+        edges[:, data.y] - slope * x
+    )
+    spreads = 1.0, np.sqrt(1 + slope**2 * x.var() / (np.pi**2 / 3))
+    of_cuts = sum(stats.logistic.pdf(cuts, scale=s).prod(axis=1) for s in spreads)
+    of_slope = stats.t.pdf(slope, 3, scale=1 / abs(plain.spec.prior_root.item()))
+    heights = chances.prod(axis=1) * of_cuts * (of_slope * slope * gap**2)[:, 0]
+    for model in plain, grouped:
+        fit = bm.fit(model, seed=1)
+        assert fit.method == "metropolis"
+        assert_log_close(fit.evidence(), np.log(heights.sum() * 0.2 * 0.04 * 0.03))
+
+
 def test_checks_name_a_missing_slope_and_too_much_spread():
     rng, g = np.random.default_rng(3), np.arange(400) // 20
     data = pd.DataFrame({"g": g, "w": rng.normal(size=400)})
@@ -270,6 +296,10 @@ def test_the_advice_for_quasibinomial_data_can_be_followed():
         bm.glm("y ~ x", data, family="quasi-Poisson")
     with pytest.raises(bm.InputError, match=r"y ~ x \+ \(1 \| row\)"):
         bm.glm("y ~ x", data, family="quasibinomial", trials=20)
+    with pytest.warns(bm.DataWarning, match=r"overdispersed.*\(1 \| row\)"):
+        plain = bm.glm("y ~ x", data, family="binomial", trials=20)
+    assert "overdispersed" in (report := str(bm.fit(plain, seed=1).report()))
+    assert "range(" not in report
     rows = data.assign(row=range(len(data)))
     fit = bm.fit(bm.glm("y ~ x + (1 | row)", rows, family="binomial", trials=20), seed=1)
     assert fit.summary().lower["sd[row]"] > 0.5

@@ -32,7 +32,7 @@ from bayesmodels.models.glm.glmm.samplers import target_for
 from bayesmodels.models.glm.glmm.target import Located, Problem
 from bayesmodels.models.glm.glmm.working import effect_columns
 from bayesmodels.models.glm.likelihoods import Rows
-from bayesmodels.models.glm.links import CLOGLOG, IDENTITY, LOG, LOGIT, PROBIT
+from bayesmodels.models.glm.links import ERROR_VARIANCE, IDENTITY, LOG, LOGIT
 from bayesmodels.models.glm.model import Glm
 from bayesmodels.models.glm.ordinal_model import OrdinalGlm
 from bayesmodels.models.glm.target import CoefficientDensity
@@ -60,8 +60,6 @@ from bayesmodels.spec.responses import ContrastTest
 from bayesmodels.spec.story import Story, counted
 from bayesmodels.spec.submodels import Search, Submodels
 
-# The variance of the error in the latent variable whose sign, or bin, is the response.
-_LATENT_VARIANCE = {LOGIT: np.pi**2 / 3, PROBIT: 1.0, CLOGLOG: np.pi**2 / 6}
 # So many draws in a region give the log of its probability a standard error below 0.005.
 _ENOUGH_HITS = 40_000
 # Only an sd whose mode is above this, on the scale of the link, can come of a perfect fit.
@@ -186,9 +184,12 @@ class Glmm(GroupedSpec, Glm):
     @cached_property
     def _problem(self) -> Problem:
         parts = self.outcomes, self.matrix, self.random, self.scale, self._prior
-        # An ordinal model's ridges move its cutpoints too, and are left to the sampler.
-        ridges = None if self.likelihood.has_cutpoints else self._ridges
-        return Problem(*parts, self.mode, self.null.weights, ridges)
+        if not self.likelihood.has_cutpoints:
+            return Problem(*parts, self.mode, self.null.weights, self._ridges)
+        # Ridges of ratings move the cutpoints too. While some rows hold, the sampler follows them.
+        has_gaps = self.likelihood.extras.size > 1
+        is_conical = has_gaps and self.prior_df < np.inf and bool(self._separated.all())
+        return Problem(*parts, self.mode, self.null.weights, is_conical=is_conical)
 
     @cached_property
     def located(self) -> Located:
@@ -411,7 +412,7 @@ class Glmm(GroupedSpec, Glm):
         """Follow Nakagawa, Johnson and Schielzeth (2017), at the overall mean of the response."""
         likelihood, outcomes, extras = self.likelihood, self.outcomes, self.gathered(draws).extras
         if likelihood.has_trials or likelihood.has_cutpoints:
-            return np.full(len(extras), _LATENT_VARIANCE[likelihood.link])
+            return np.full(len(extras), ERROR_VARIANCE[likelihood.link])
         eta = np.full((len(extras), 1), outcomes.average(self.null.eta))
         zero_matrix = None if outcomes.zero_matrix is None else 0 * outcomes.zero_matrix[:1]
         rows = Rows(outcomes.average(outcomes.size[None]), zero_matrix)

@@ -24,6 +24,8 @@ _MAX_COEFFICIENTS = 300
 # If so many draws at the mode have log weights that vary more than this, importance sampling fails.
 _PILOT_DRAWS = 256
 _MAX_LOG_WEIGHT_SD = 1.4
+# The least efficiency of a proposal for separated ratings. Patching then raises it.
+_CONICAL_EFFICIENCY = 0.02
 # NUTS starts from some of so many rough draws, with steps short enough for a funnel.
 _ROUGH_DRAWS = 32
 _TARGET_ACCEPT = 0.9
@@ -80,6 +82,8 @@ class Guided(Warped):
     def __init__(self, inner: GlmmTarget, method: str, model: Callable[[], pm.Model]) -> None:
         super().__init__(inner)
         self._guide, self._method, self._model = inner, method, model
+        if inner.problem.is_conical:  # NUTS crawls along a cone, so a poor proposal is still best.
+            self.min_efficiency = _CONICAL_EFFICIENCY
 
     @cached_property
     def methods(self) -> Sequence[str]:  # type: ignore[override]

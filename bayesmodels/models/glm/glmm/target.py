@@ -83,6 +83,9 @@ class Problem:
     weights: Array
     ridges: Ridges | None = None
     """The directions in which separated data leave β the prior's heavy tails. They lead α."""
+    is_conical: bool = False
+    """Whether every rating is separated. The cutpoints' gaps and α can then grow together without
+    bound, so the points hold the gaps' asinh, and α in units of the gaps."""
 
     @property
     def has_level(self) -> bool:
@@ -107,8 +110,20 @@ class Problem:
         sd = np.linalg.norm(inverse @ self.start.cov_factor) / np.sqrt(max(count, 1))
         return slice(first, first + count), inverse @ self.start.centre, sd * self.ridges.reach
 
-    def stretched(self, gamma: Array, undo: bool = False) -> tuple[Array, Array | float]:
+    def _along_cone(self, gamma: Array, own: Array, undo: bool) -> tuple[Array, Array]:
+        at_start = np.hypot(1, np.delete(self.start.points, self._level_place))
+        slopes, others = np.cosh(own), self.layout.other_size
+        factors = slopes.sum(axis=1, keepdims=True) / at_start.sum()
+        alpha = gamma[:, others:] / factors if undo else gamma[:, others:] * factors
+        log_jacobian = alpha.shape[1] * np.log(factors[:, 0]) + np.log(slopes).sum(axis=1)
+        return np.hstack([gamma[:, :others], alpha]), log_jacobian
+
+    def stretched(
+        self, gamma: Array, own: Array, undo: bool = False
+    ) -> tuple[Array, Array | float]:
         """Stretch the ridges as `glm.target` does; also return the log Jacobian of doing so."""
+        if self.is_conical:
+            return self._along_cone(gamma, own, undo)
         if not self.ridges:
             return gamma, 0.0
         (span, centre, reach), gamma = self._ridge_frame, gamma.copy()
@@ -139,6 +154,7 @@ class Problem:
 
     def extra_points(self, own: Array, alpha: Array) -> Array:
         """Put the level back among the extras' points."""
+        own = np.sinh(own) if self.is_conical else own
         return np.insert(own, self._level_place, alpha[:, -1:], axis=1) if self.has_level else own
 
     def working_extras(self, own: Array) -> Array:
@@ -150,8 +166,9 @@ class Problem:
     def coordinates(self, beta: Array, points: Array) -> tuple[Array, Array]:
         """Turn β and all the extras' points into α and their own."""
         alpha = np.linalg.solve(self.basis[:, : beta.shape[1]], beta.T).T
-        place = self._level_place
-        return np.hstack([alpha, points[:, place]]), np.delete(points, place, axis=1)
+        own = np.delete(points, self._level_place, axis=1)
+        alpha = np.hstack([alpha, points[:, self._level_place]])
+        return alpha, np.arcsinh(own) if self.is_conical else own
 
     @cached_property
     def _moment_factors(self) -> tuple[Array, Array]:
@@ -219,7 +236,7 @@ class GlmmTarget(Target):
 
     def _gamma(self, points: Array, lower: Array) -> tuple[Array, Array | float]:
         normal = stacks.back_substitute(lower, lower[:, -1] + points[:, self.outer :])
-        return self.problem.stretched(normal)
+        return self.problem.stretched(normal, points[:, self.problem.random.size : self.outer])
 
     def gamma(self, points: Array) -> Array:
         return self._gamma(points, self._given(points)[-1])[0]
@@ -297,7 +314,10 @@ class GlmmTarget(Target):
     def whitened(self, outer: Array, gamma: Array) -> Array:
         """Return the points that have some coordinates before w, and some γ."""
         with np.errstate(over="ignore"):
-            w, (gamma, _) = np.empty_like(gamma), self.problem.stretched(gamma, undo=True)
+            gamma, _ = self.problem.stretched(
+                gamma, outer[:, self.problem.random.size :], undo=True
+            )
+        w = np.empty_like(gamma)
         for part in self.problem.batches(len(gamma), self.rule):
             lower = self._given(outer[part])[-1]
             w[part] = np.vecmat(gamma[part], lower[:, :-1]) - lower[:, -1]
