@@ -37,8 +37,8 @@ def arma(rng, null):
 
 def zellner_siow(rng, columns, ar, ma, has_mean=True):
     """Draw coefficients from the default prior, through the dense covariance of the errors."""
-    rows = len(columns)
-    if rng.random() < 0.1:
+    rows, size = len(columns), columns[0].size
+    if rng.random() < size / (size + 9):
         ar, ma = [1 - 1 / rows], []
     covariance = linalg.toeplitz(arma_acovf(np.r_[1, -np.array(ar)], np.r_[1, ma], rows))
     design = np.column_stack([np.ones((rows, int(has_mean))), columns])

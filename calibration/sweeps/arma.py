@@ -1,5 +1,6 @@
 """Fixed truths for the regressors and the drift of a series, whose noise is AR(1)."""
 
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -42,6 +43,17 @@ def trend_beside_months(rng, effect, rows, prior=None):
     return bm.ar(y, 1, exog=exog, prior=prior), {"beta[t]": effect, "beta[m_3]": 2, "ar[1]": AR}
 
 
+def short_trend_beside_months(rng, effect, rows, prior=None):
+    """Wald's intervals ignore that the AR coefficient may be near 1, so a flat prior's stand in.
+
+    At 50 rows Wald's cover the trend about 85 times in 100, and those are 1.6 times as wide.
+    """
+    flat, _ = trend_beside_months(deepcopy(rng), effect, rows, {"beta": bm.Normal(0, 1e5)})
+    reference = bm.fit(flat, seed=1, progress=False).summary()
+    reference = reference.rename(columns={"mean": "estimate", "sd": "se"})
+    return *trend_beside_months(rng, effect, rows, prior), reference
+
+
 def drift(rng, effect, rows):
     y = np.cumsum(effect + series(rng, [AR], [], rows))
     return bm.ar(y, 1, d=1), {"mu": effect, "ar[1]": AR, "sigma": 1}
@@ -56,5 +68,8 @@ SWEEPS = {
     "ARMA, a step": _with_control(step, rows=(80, 400)),
     "ARMA, quarterly dummies": _with_control(seasons, rows=(60, 400)),
     "ARMA, a trend beside monthly dummies": _with_control(trend_beside_months, rows=(120,)),
+    "ARMA, the same in 50 rows, against a flat prior": _with_control(
+        short_trend_beside_months, rows=(50,)
+    ),
     "ARIMA, a drift": Sweep(drift, rows=(50, 400)),
 }

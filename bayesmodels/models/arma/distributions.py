@@ -39,7 +39,6 @@ from bayesmodels.models.arma.lag_polynomials import (
 )
 from bayesmodels.models.arma.process import Process, as_rows
 from bayesmodels.models.arma.regressors import (
-    MIXTURE_WEIGHTS,
     IndependentNormal,
     WhitenedStudent,
     Zellner,
@@ -510,7 +509,7 @@ def _declare_beta(process: Process, row: Tensor, sigma: Tensor) -> Tensor:
         factor = WhitenedFactor()(row, *map(setting, (columns, process.form, difference)))
         chol = factor[own, own] @ setting(process.design_chol[own, own])
         scale = setting(prior.scale) * sigma
-        parts = chol, setting(prior.gram_chol), setting(MIXTURE_WEIGHTS[0])
+        parts = chol, setting(prior.gram_chol), setting(prior.weights[0])
         return TwoStudents("beta", *parts, scale, setting(prior.df), start, **options)
     assert isinstance(prior, Zellner | IndependentNormal)
     scale = sigma if isinstance(prior, Zellner) else setting(1.0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def arma(
     transform: str | None = None,
     mean: bool | None = None,
     likelihood: str = "exact",
-    prior: priors.Prior | Mapping[str, priors.Prior] | None = None,
+    prior: priors.Prior | Mapping[str, priors.Prior | float | None] | None = None,
 ) -> pm.Model:
     """Model a series as y[t] − mu = Σ ar[i] (y[t−i] − mu) + e[t] + Σ ma[j] e[t−j].
 
@@ -85,6 +86,8 @@ def arma(
         every draw stationary and invertible, and either may be passed without the dict.
         ``"beta"``: ``ZellnerSiow()``, the default, on the regressors as the ARMA filter whitens
         them; ``GPrior()``, on the regressors as given; or ``Normal(mean, sd)``.
+        ``"walk"``: the probability with which `ZellnerSiow` is scaled to errors that are nearly a
+        random walk instead. For k regressors it is k / (k + 9) by default.
 
     Returns
     -------
@@ -161,33 +164,32 @@ def arma(
     if seeks_unit_root and not orders.seasonal_d:
         regressors = regressors.with_trend()
     columns = tuple(regressors.columns)
-    lag_prior, beta_prior = _read_priors(prior, has_regressors=bool(columns))
+    settled = _read_priors(prior, has_regressors=bool(columns))
 
     values, matrix = series.to_numpy()[first:], regressors.columns.to_numpy(float)
     options = {"is_conditional": is_conditional, "is_log": is_log}
     process = Process.of(orders, values, matrix, has_mean=has_mean, **options)
     _require_enough(process)
     notes = _unit_root_notes(process, _unexplained(process, columns))
-    process = _with_prior(process, beta_prior, columns)
+    process = _with_prior(process, settled, columns)
     if seeks_unit_root:
         twin = Process.of(replace(orders, d=0), values, matrix, has_mean=True, **options)
         if twin.unknown != process.unknown:
             time = series.index[first + twin.orders.lost]
             raise InputError(f"d=(0, 1) needs the value at {time}. Start y one step later.")
-        process = replace(process, stationary=_with_prior(twin, beta_prior, columns))
+        process = replace(process, stationary=_with_prior(twin, settled, columns))
     for note in notes:
         warn(note)
     spec = Arma(
         process=process,
-        prior=lag_prior,
-        beta_prior=beta_prior,
+        prior=settled["lags"],
+        beta_prior=settled.get("beta"),
         columns=columns,
         exog=regressors,
         series=series,
         fingerprint=Observations.of([values[process.is_modelled]]),
         notes=notes,
     )
-    settled = {"lags": lag_prior, "beta": beta_prior} if columns else {"lags": lag_prior}
     return build(
         spec, **spec.data_arguments(), mean=None if seeks_unit_root else has_mean, prior=settled
     )
@@ -205,7 +207,7 @@ def ar(
     transform: str | None = None,
     mean: bool | None = None,
     likelihood: str = "exact",
-    prior: priors.Prior | Mapping[str, priors.Prior] | None = None,
+    prior: priors.Prior | Mapping[str, priors.Prior | float | None] | None = None,
 ) -> pm.Model:
     """Model a series as y[t] − mu = Σ ar[i] (y[t−i] − mu) + e[t]. This is `arma` with q = 0.
 
@@ -256,7 +258,7 @@ def ma(
     transform: str | None = None,
     mean: bool | None = None,
     likelihood: str = "exact",
-    prior: priors.Prior | Mapping[str, priors.Prior] | None = None,
+    prior: priors.Prior | Mapping[str, priors.Prior | float | None] | None = None,
 ) -> pm.Model:
     """Model a series as y[t] = mu + e[t] + Σ ma[j] e[t−j]. This is `arma` with p = 0.
 
@@ -308,12 +310,15 @@ def _seeks_unit_root(d: object, mean: bool | None, is_conditional: bool) -> bool
     return True
 
 
-def _with_prior(process: Process, prior: priors.Prior | None, columns: tuple[str, ...]) -> Process:
+def _with_prior(process: Process, settled: dict[str, Any], columns: tuple[str, ...]) -> Process:
     """Scale the prior on beta to the regressors, if there are any."""
     if not columns:
         return process
     gram_chol = np.sqrt(process.count) * process.design_chol[process.flat :, process.flat :]
-    numbers = read_regressor_prior(prior, columns, gram_chol, process.walk_chol(), process.count)
+    prior, walk = settled["beta"], settled.get("walk")
+    numbers = read_regressor_prior(
+        prior, walk, columns, gram_chol, process.walk_chol(), process.count
+    )
     if isinstance(prior, priors.ZellnerSiow):
         _require_no_hidden_mean(process)
     return replace(process, beta_prior=numbers)
@@ -340,11 +345,11 @@ def _read_orders(p: Any, q: Any, d: Any, seasonal: Any) -> Orders:
     return orders
 
 
-def _read_priors(prior: Any, *, has_regressors: bool) -> tuple[Any, Any]:
-    """Return the priors on the lags and on beta, with their defaults."""
+def _read_priors(prior: Any, *, has_regressors: bool) -> dict[str, Any]:
+    """Return the entries of ``prior`` that apply, with their defaults."""
     given = prior if isinstance(prior, Mapping) else {"lags": prior}
     for key in given:
-        choice(key, "A key of prior", ("lags", "beta"))
+        choice(key, "A key of prior", ("lags", "beta", "walk"))
     on_lags, on_beta = given.get("lags"), given.get("beta")
     if on_lags is None:
         on_lags = priors.PartialAutocorrelations()
@@ -357,7 +362,13 @@ def _read_priors(prior: Any, *, has_regressors: bool) -> tuple[Any, Any]:
         raise InputError("prior['beta'] is for regressors, and there are none. Pass exog=.")
     if on_beta is None and has_regressors:
         on_beta = priors.ZellnerSiow()
-    return on_lags, on_beta
+    settled = {"lags": on_lags, "beta": on_beta} if has_regressors else {"lags": on_lags}
+    walk, is_mixed = given.get("walk"), isinstance(on_beta, priors.ZellnerSiow)
+    if walk is not None and not (is_mixed and isinstance(walk, Real) and 0 < float(walk) < 1):
+        raise InputError(
+            "prior['walk'] is a probability between 0 and 1, for regressors under ZellnerSiow()."
+        )
+    return settled | {"walk": walk} if is_mixed else settled
 
 
 def _require_no_hidden_mean(process: Process) -> None:

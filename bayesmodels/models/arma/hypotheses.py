@@ -31,7 +31,6 @@ from bayesmodels.models.arma.lag_polynomials import (
 )
 from bayesmodels.models.arma.process import Process
 from bayesmodels.models.arma.regressors import (
-    MIXTURE_WEIGHTS,
     IndependentNormal,
     WhitenedStudent,
     Zellner,
@@ -185,7 +184,7 @@ def _cone_probability(
     """
     prior = process.beta_prior
     assert isinstance(prior, WhitenedStudent)
-    weights = np.append(np.full(len(chols), MIXTURE_WEIGHTS[0] / len(chols)), MIXTURE_WEIGHTS[1])
+    weights = np.append(np.full(len(chols), prior.weights[0] / len(chols)), prior.weights[1])
     loadings = cone.rows @ invert_triangular(np.vstack([chols, prior.gram_chol[None]]))
     lower, upper = (np.tile(end, (len(weights), 1)) for end in (cone.lower, cone.upper))
     return polytope_probability(np.log(weights), loadings, lower, upper, np.inf, rng)

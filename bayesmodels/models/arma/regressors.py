@@ -31,6 +31,8 @@ from bayesmodels.models.linear.priors import NormalPrior, ZellnerPrior, read_pri
 from bayesmodels.models.linear.updates import ConjugateUpdate, Update, log_scale_integral
 from bayesmodels.numerics.arrays import Array, blocks
 from bayesmodels.numerics.g_mixtures import BayesFactorTable, FixedG, InverseGammaG
+from bayesmodels.numerics.jit import keep_small, kernel
+from bayesmodels.numerics.lanes import WIDTH, as_lanes, pack, unpack
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular, log_determinant
 from bayesmodels.numerics.logspace import draw_rows, log_sum
 from bayesmodels.numerics.mixtures import standard_log_pdf
@@ -39,13 +41,15 @@ from bayesmodels.numerics.mixtures import standard_log_pdf
 _MIN_UNEXPLAINED = 1e-20
 # Regressions are updated so many at a time, as each has a lattice of some hundred nodes.
 _BATCH = 512
-# Eigenvalues below this share of the largest are rounding.
-_EPSILON = 1e-16
+# Added to an element, so that a rotation of two zeros is defined. Its square does not underflow.
+_TINY = 1e-150
 # A lattice in log g ends where its terms lie this far below their peak, in logs.
 _LOG_TAIL_CUTOFF = 18.0
-# The weights of `WhitenedStudent`'s two parts. The second is small, so that it changes a Bayes
-# factor by little unless the first conflicts with the data.
-MIXTURE_WEIGHTS = np.array([0.9, 0.1])
+# Far beyond any g that data can ask for, and g² still does not overflow.
+_MAX_LOG_G = 300.0
+# With so many regressors, `WhitenedStudent`'s two parts are equally likely. With one, the second
+# then has a tenth, and changes a Bayes factor by little unless the first conflicts with the data.
+_EVEN_SIZE = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,17 +91,27 @@ class RegressorPrior(ABC):
 class WhitenedStudent(RegressorPrior):
     """N(0, g σ² (W′W)⁻¹) with g inverse gamma: Zellner and Siow (1980), on whitened columns.
 
-    Nine times in ten W = R. R′R is the information about β, so the prior is worth about one
+    In one part W = R. R′R is the information about β, so the prior is worth about one
     observation whatever the ARMA coefficients. On the columns as given it would be far tighter near
     a unit root, and would let such a root stand in for a trend or a step.
 
     That part alone expects all k whitened effects to be of one size. A steep trend beside seasonal
     dummies is not, and its density ∝ ‖R β‖^−(k + 1) would pull the AR root to 1, which whitens the
-    trend away. So one time in ten W is ``gram_chol``, the R of errors that are nearly a random
+    trend away. So in a second part W is ``gram_chol``, the R of errors that are nearly a random
     walk. This offers the same density at every value of the ARMA coefficients, so none is favoured.
+    The pull grows with k, and so do the odds of the second part: they are k to 9.
     """
 
     linear_prior: ZellnerPrior
+    walk: float | None = None
+    """The probability of the second part, if it is not to follow from k."""
+
+    @property
+    def weights(self) -> Array:
+        """The probabilities of the two parts."""
+        size = len(self.gram_chol)
+        walk = self.walk or size / (size + _EVEN_SIZE)
+        return np.array([1 - walk, walk])
 
     @property
     def mixing(self) -> InverseGammaG:
@@ -121,60 +135,52 @@ class WhitenedStudent(RegressorPrior):
         beta, sigma = map(np.concatenate, zip(*draws, strict=True))
         return beta, sigma
 
-    def _parts(self, data: LeastSquares) -> tuple[Array, Array, Array]:
-        """Return the weighted log evidence under each part, and the second's variances and axes.
+    def _parts(self, data: LeastSquares) -> tuple[Array, Array, Array, Array]:
+        """Return each part's weighted log evidence, and the second's F, tridiagonal form and g.
 
-        Along those axes the elements of R β are independent, with g σ² times those variances.
+        Under the second part, R β has the covariance g σ² C, for C = F F′. That form is of C
+        bordered by the effects over √RSS, which so are turned onto the first axis.
         """
         total = data.residual_squares + np.vecdot(data.effects, data.effects)
         table = _bayes_factors(self.mixing, data.rows, data.size)
         log_factor = table(np.array(data.size), data.residual_squares / total)
         whitened = log_scale_integral(data.rows, total) + log_factor
         cov_factor = data.root @ invert_triangular(self.gram_chol)
-        variances, axes = np.linalg.eigh(cov_factor @ cov_factor.mT)
-        variances = np.maximum(variances, _EPSILON * variances[:, -1:])
-        _, log_terms = self._over_g(data, variances, np.vecmat(data.effects, axes))
-        return (
-            np.column_stack([whitened, log_sum(log_terms)]) + np.log(MIXTURE_WEIGHTS),
-            variances,
-            axes,
-        )
+        bordered = np.zeros(data.factor.shape)
+        bordered[:, 1:, 0] = data.effects / np.sqrt(data.residual_squares)[:, None]
+        bordered[:, 1:, 1:] = cov_factor @ cov_factor.mT
+        bands = _tridiagonal_form(bordered)
+        lattice = self._lattice(data, whitened, log_determinant(cov_factor))
+        walk = log_sum(_over_g(data, bands, lattice)[0])
+        return np.column_stack([whitened, walk]) + np.log(self.weights), cov_factor, bands, lattice
 
-    def _over_g(self, data: LeastSquares, variances: Array, effects: Array) -> tuple[Array, Array]:
-        """Return a lattice of g, and the terms whose sum over it is each regression's evidence.
+    def _lattice(self, data: LeastSquares, whitened: Array, log_volume: Array) -> Array:
+        """Return log g and its log weights, as far as either part adds to the evidence.
 
-        Given g, with the variances v and the effects e along the axes, the evidence is that of no
-        regressors with the sum of squares RSS + Σ e² / (1 + g v), times Π (1 + g v)^(−1/2).
+        At any g the evidence is at most g^(−k/2) / |F| times that of the residuals alone.
         """
-        gains = (1 + effects**2 / data.residual_squares[:, None]) / variances
-        log_gain = float(np.log(gains.max()))
-        log_g, log_weights = self.mixing.lattice(data.size, data.rows, log_gain)
-        decay = self.mixing.shape + data.size / 2
-        is_needed = (
-            log_g
-            < np.log(max(data.rows * gains.max(), self.mixing.rate)) + _LOG_TAIL_CUTOFF / decay
-        )
-        g, log_terms = np.exp(log_g[is_needed]), log_weights[is_needed]
-        squares = data.residual_squares[:, None]
-        for variance, effect in zip(variances.T, effects.T, strict=True):
-            growth = 1 + variance[:, None] * g
-            squares = squares + effect[:, None] ** 2 / growth
-            log_terms = log_terms - np.log(growth) / 2
-        return g, log_terms + log_scale_integral(data.rows, squares)
+        mixing = self.mixing
+        excess = log_scale_integral(data.rows, data.residual_squares) - whitened
+        excess = float(np.max(excess - np.minimum(log_volume, 0))) + _LOG_TAIL_CUTOFF
+        lattice = np.array(mixing.lattice(data.size, data.rows, 2 * excess / data.size))
+        is_needed = lattice[1] - data.size / 2 * lattice[0] > -excess
+        return lattice[:, : np.flatnonzero(is_needed & (lattice[0] < _MAX_LOG_G))[-1] + 1]
 
     def _draw(self, data: LeastSquares, rng: np.random.Generator) -> tuple[Array, Array]:
         """Draw the part, g, σ and β in turn. The lattice that integrates g serves to draw it."""
-        log_parts, variances, axes = self._parts(data)
-        variances[draw_rows(log_parts, rng) == 0] = 1.0  # The first part is alike on all axes.
-        effects = np.vecmat(data.effects, axes)
-        g, log_terms = self._over_g(data, variances, effects)
-        growth = 1 + variances * g[draw_rows(log_terms, rng), None]
-        squares = data.residual_squares + np.sum(effects**2 / growth, axis=1)
+        log_parts, cov_factor, bands, lattice = self._parts(data)
+        is_first, identity = draw_rows(log_parts, rng) == 0, np.eye(data.size)
+        cov_factor[is_first], bands[is_first, :, 0], bands[is_first, 1:, 1] = identity, 1.0, 0.0
+        log_terms, squares = _over_g(data, bands, lattice)
+        chosen = draw_rows(log_terms, rng)
+        squares = squares[np.arange(len(chosen)), chosen]
         sigma = np.sqrt(squares / rng.chisquare(data.rows, len(squares)))
-        shrinkage = 1 - 1 / growth
-        noise = sigma[:, None] * np.sqrt(shrinkage) * rng.standard_normal(effects.shape)
-        whitened = np.matvec(axes, shrinkage * effects + noise)
-        return np.linalg.solve(data.root, whitened[..., None])[..., 0], sigma
+        # A draw of R β from its prior and one of the noise are corrected by the effects seen.
+        cov_factor *= np.exp(lattice[0, chosen] / 2)[:, None, None]
+        z, noise = sigma[:, None] * rng.standard_normal((2, *data.effects.shape))
+        gaps = data.effects - noise - np.matvec(cov_factor, z)
+        rest = np.linalg.solve(identity + cov_factor @ cov_factor.mT, gaps[..., None])
+        return np.linalg.solve(data.root, (data.effects - noise)[..., None] - rest)[..., 0], sigma
 
     def logp(self, data: LeastSquares, beta: Array, sigma: Array) -> Array:
         size = data.size
@@ -183,13 +189,59 @@ class WhitenedStudent(RegressorPrior):
         for chol in data.root, self.gram_chol:
             z = np.matvec(chol, beta) / scale[:, None]
             parts.append(log_determinant(chol) + standard_log_pdf(np.vecdot(z, z), self.df, size))
-        mixed = np.logaddexp(*(np.array(parts) + np.log(MIXTURE_WEIGHTS)[:, None]))
+        mixed = np.logaddexp(*(np.array(parts) + np.log(self.weights)[:, None]))
         return mixed - size * np.log(scale)
 
     def restrict(self, offset: Array, basis: Array, free: Array) -> Self:
         """Stay centred at 0: the nearest centre would depend on the ARMA coefficients."""
         smaller = super().restrict(offset, basis, free)
         return replace(smaller, linear_prior=self.linear_prior.subsets(free))
+
+
+def _over_g(data: LeastSquares, bands: Array, lattice: Array) -> tuple[Array, Array]:
+    """Return the terms whose sum over a lattice of g is each evidence, and their sums of squares.
+
+    Given g, the evidence is that of no regressors with the sum of squares RSS + e′ (I + g C)⁻¹ e,
+    for the effects e, times |I + g C|^(−1/2). Eliminating C from its last row up gives both.
+    """
+    g, log_terms = np.exp(lattice[0]), lattice[1]
+    fill = np.zeros((len(bands), 1))
+    for diagonal, beside in bands.transpose(1, 2, 0)[::-1, :, :, None]:
+        pivot = 1 + g * np.maximum(diagonal - g * fill, 0)  # Only rounding makes that negative.
+        fill = beside**2 / pivot
+        log_terms = log_terms - np.log(pivot) / 2
+    squares = data.residual_squares[:, None] * (1 + fill)
+    return log_terms + log_scale_integral(data.rows, squares), squares
+
+
+def _tridiagonal_form(matrices: Array) -> Array:
+    """Turn symmetric matrices, about their first axis, until they have only three diagonals.
+
+    Their first rows are not read. Return, for each later row, its diagonal element and the one to
+    its left. This is the first step of finding eigenvalues, and takes a small part of the time.
+    """
+    count, size, _ = matrices.shape
+    packed = pack(matrices.reshape(count, -1)).reshape(-1, size, size, WIDTH)
+    _rotate(packed)
+    rows = np.arange(1, size)[:, None]
+    return unpack(packed[:, rows, rows - np.arange(2)], count)
+
+
+@kernel
+def _rotate(packed: Array) -> None:
+    """Clear each column below its subdiagonal, by Givens's rotations, which need no branch."""
+    keep_small()
+    for group in range(len(packed)):
+        a = as_lanes(packed)[group]
+        for p in range(1, len(a)):
+            for q in range(p + 1, len(a)):
+                x, y = a[p, p - 1] + _TINY, a[q, p - 1]
+                a[p, p - 1] = length = np.sqrt(x * x + y * y)
+                cos, sin = x / length, y / length
+                for j in range(p, len(a)):
+                    a[p, j], a[q, j] = cos * a[p, j] + sin * a[q, j], cos * a[q, j] - sin * a[p, j]
+                for j in range(p, len(a)):
+                    a[j, p], a[j, q] = cos * a[j, p] + sin * a[j, q], cos * a[j, q] - sin * a[j, p]
 
 
 class NormalRegressorPrior(RegressorPrior):
@@ -264,12 +316,17 @@ class IndependentNormal(NormalRegressorPrior):
 
 
 def read_regressor_prior(
-    prior: object, columns: Sequence[str], gram_chol: Array, walk_chol: Array, rows: int
+    prior: object,
+    walk: float | None,
+    columns: Sequence[str],
+    gram_chol: Array,
+    walk_chol: Array,
+    rows: int,
 ) -> RegressorPrior:
     """Turn a user's prior into numbers.
 
     ``gram_chol`` is the Cholesky factor of X′X on the columns as given, and ``walk_chol`` that of
-    X′Σ⁻¹X for errors that are nearly a random walk.
+    X′Σ⁻¹X for errors that are nearly a random walk. ``walk`` is as in `WhitenedStudent`.
     """
     if getattr(prior, "intercept", "flat") != "flat":
         raise InputError(
@@ -278,7 +335,7 @@ def read_regressor_prior(
     is_served = isinstance(prior, priors.ZellnerSiow | priors.GPrior | priors.Normal)
     match read_prior(prior, columns, 0, rows) if is_served else None:
         case ((ZellnerPrior(mixing=InverseGammaG()) as student), _):
-            return WhitenedStudent(student, walk_chol)
+            return WhitenedStudent(student, walk_chol, walk)
         case ((ZellnerPrior(mixing=FixedG()) as fixed), _):
             return Zellner(fixed, gram_chol)
         case ((NormalPrior() as normal), _):

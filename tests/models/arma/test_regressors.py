@@ -12,6 +12,8 @@ from scipy import special, stats
 import bayesmodels as bm
 from bayesmodels.backend.graphs import INTERPRETED
 from bayesmodels.hypotheses.parsing import parse_hypothesis
+from bayesmodels.inference.replay import replay
+from bayesmodels.storage.calls import recipe_of, stored_call
 from calibration import sweep
 from calibration.sweeps import arma as cases
 from tests.models.arma.oracles import assert_means, assert_within_error, covariance, nodes, simulate
@@ -39,7 +41,8 @@ def precision(matrix):
 
 def student_shapes(x, ar):
     """Return the weight and the shape matrix of each part of the default prior."""
-    parts = (0.9, ar), (0.1, 1 - 1 / N)
+    walk = x.shape[1] / (x.shape[1] + 9)
+    parts = (1 - walk, ar), (walk, 1 - 1 / N)
     return [(w, np.linalg.inv(x.T @ precision(covariance([a], [], N)) @ x)) for w, a in parts]
 
 
@@ -87,6 +90,17 @@ def test_posterior_evidence_and_bayes_factor_match_quadrature(prior):
     assert_within_error(fit.evidence().log, log_evidence, fit.evidence().error, 0.015)
     factor, smaller = fit.bayes_factor("x = 0"), quadrature(prior, X[["t"]].to_numpy())[0]
     assert_within_error(factor.log, smaller - log_evidence, factor.error, 0.02)
+
+
+def test_many_regressors_match_quadrature():
+    x = np.column_stack([X, np.arange(N)[:, None] % 5 == np.arange(1, 5)])
+    log_evidence, means = quadrature(bm.ZellnerSiow(), x)
+    model, (points, weights) = bm.ar(Y, 1, exog=x), nodes(40)
+    logs = model.spec.process.log_marginal(points[:, None])
+    # The oracle's lattice of g has the step 0.5.
+    assert special.logsumexp(logs, b=weights) == pytest.approx(log_evidence, abs=1e-3)
+    labels = ["ar[1]", *(f"beta[x{j}]" for j in range(1, 7))]
+    assert_means(bm.fit(model, seed=1), dict(zip(labels, means, strict=True)))
 
 
 @pytest.mark.parametrize("prior", PRIORS, ids=repr)
@@ -228,6 +242,17 @@ def test_a_steep_trend_beside_dummies_does_not_pass_for_autocorrelation():
     assert fit.bayes_factor("ar[1] = 0").log > 0
 
 
+def test_a_file_keeps_the_weights_that_it_was_fitted_with():
+    """Files that do not name the weight of the walk gave it a tenth, for any number of columns."""
+    model, rows = bm.ar(Y, 1, exog=X), np.array([[0.3]])
+    call = stored_call(model.recipe, model.spec)
+    new = replay(recipe_of(call))
+    del call["arguments"]["prior"]["walk"]
+    models = model, new, replay(recipe_of(call)), bm.ar(Y, 1, exog=X, prior={"walk": 0.1})
+    logs = [each.spec.process.log_marginal(rows).item() for each in models]
+    assert logs[0] == logs[1] != logs[2] == logs[3]
+
+
 @pytest.mark.parametrize(
     ("case", "effect", "rows"),
     [(cases.trend, 1000, 200), (cases.step, 50, 80), (cases.trend_beside_months, 10, 120)],
@@ -245,6 +270,8 @@ def test_the_default_yields_to_the_data_where_a_fixed_g_does_not(case, effect, r
     [
         ({"prior": bm.ZellnerSiow()}, r"prior=\{'beta'"),
         ({"prior": {"slopes": bm.GPrior()}}, "'lags'"),
+        ({"prior": {"walk": 1}}, "between 0 and 1"),
+        ({"prior": {"walk": 0.5, "beta": bm.GPrior()}}, "under ZellnerSiow"),
         ({"prior": {"beta": bm.Flat()}}, "not a prior for the regressors"),
         ({"prior": {"beta": bm.GPrior(intercept="shrunk")}}, "always flat"),
         ({"prior": {"beta": bm.Normal({"z": 0}, 1)}}, "no coefficient 'z'"),
