@@ -9,7 +9,7 @@ Lanes have + − × /, ``np.sqrt`` and ``np.log``, and mix with plain numbers. T
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from numba.extending import (
 )
 
 from bayesmodels.internals.numba import Conversion, array_at, call_llvm
-from bayesmodels.numerics.arrays import Array
+from bayesmodels.numerics.arrays import Array, blocks
 
 WIDTH = 32
 """Several of the processor's vectors, so that one is worked on while another waits for a result."""
@@ -46,6 +46,12 @@ def unpack(groups: Array, count: int) -> Array:
     """Undo `pack`, for so many rows."""
     rows = groups.transpose(0, -1, *range(1, groups.ndim - 1))
     return rows.reshape(len(groups) * WIDTH, *groups.shape[1:-1])[:count]
+
+
+def whole_groups(count: int, width: int, limit: int) -> Iterator[slice]:
+    """Cut rows as `arrays.blocks` does, but only between groups, so that no lanes lie idle."""
+    for part in blocks(-(-count // WIDTH), width * WIDTH, limit):
+        yield slice(part.start * WIDTH, part.stop * WIDTH)
 
 
 class _Lanes(types.Type):

@@ -38,7 +38,7 @@ _SETTLED = 1e-12
 # Looking whether P has died away costs about a step, so it is done only once in so many steps.
 _CHECK_EVERY = 8
 # Up to this size of state, updating all of P is cheap enough.
-_SMALL_STATE = 4
+SMALL_STATE = 4
 # Up to this gain, the two recursions' log likelihoods agree to about 10⁻⁶.
 _MAX_GAIN = 1e3
 
@@ -199,7 +199,7 @@ def filter_columns(
     phi, theta = _padded(phi, size, 1.0), _padded(ma, size, -1.0)
     ar = ar[: 0 if form[6] else len(ar)]
     cov = state_covariance(ar, ma, size)
-    by_row = size > _SMALL_STATE
+    by_row = size > SMALL_STATE
     if by_row:
         gains = _ar_autocovariances(ar, 0)[0] * _ar_autocovariances(ma, 0)[0]
         by_row = largest(gains) < _MAX_GAIN

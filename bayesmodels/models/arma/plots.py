@@ -37,10 +37,8 @@ def residual_panels(
     process: Process, clock: Clock, draws: Draws, ax: "Axes | None" = None
 ) -> "Figure":
     """Draw the standardised prediction errors, and their autocorrelations with 95% limits."""
-    errors, lags = (
-        prediction.residuals(process, draws),
-        prediction.checked_lags(process),
-    )
+    errors = prediction.residuals(process, draws)
+    lags = prediction.checked_lags(process)
     correlations, variances = prediction.autocorrelations(errors, lags)
     figure, (left, right) = new_figure(1, 2, size=(9, 3.2), ax=ax, width_ratios=[3, 2])
     times = times_of(clock.index)[-len(errors) :]

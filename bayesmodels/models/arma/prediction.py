@@ -30,6 +30,7 @@ from bayesmodels.models.arma.filter import run_filter
 from bayesmodels.models.arma.lag_polynomials import SIGNS, inverse_roots
 from bayesmodels.models.arma.process import Process, as_rows
 from bayesmodels.numerics.arrays import Array, Draws, blocks
+from bayesmodels.numerics.lanes import WIDTH, whole_groups
 from bayesmodels.numerics.mixtures import normal_mixture_summary
 from bayesmodels.spec.checks import LEVEL, Check, at_level
 from bayesmodels.spec.posterior import SUMMARY_COLUMNS, summarise_draws, thinned_draws
@@ -39,7 +40,7 @@ from bayesmodels.spec.scores import score_normals
 _MAX_VALUES = 2**20
 # However long the series, a mixture keeps so many draws.
 _MIN_DRAWS = 200
-# One run of the filter records at most so many predictions: 32 MB.
+# One run of the filter records about so many predictions (32 MB), if the series allows.
 _MAX_PATH_VALUES = 2**22
 # The search for quantiles keeps many arrays of this size, which should fit in the cache.
 _MAX_SUMMARY_VALUES = 2**16
@@ -82,14 +83,17 @@ def _filtered_moments(
     fixed, design = process.undifferenced(np.vstack([process.exog, future]))
     unseen = np.full(len(future), np.nan if z is None else 0.0)
     response = np.append(process.y[process.orders.lost :], unseen) - fixed
-    columns = np.ascontiguousarray(np.column_stack([design, response]))
-    difference = -process.orders.differencing[1:]
-    means, sds = np.empty((2, recorded, len(rows)))
-    for part in blocks(len(rows), recorded * (columns.shape[1] + 1), _MAX_PATH_VALUES):
+    difference, width = -process.orders.differencing[1:], design.shape[1]
+    means, sds = np.zeros((2, recorded, len(rows)))
+    for part in whole_groups(len(rows), recorded * (width + 2), _MAX_PATH_VALUES):
         shocks = None if z is None else (z[:, part] * sigma[part]).T
-        path = run_filter(rows[part], process.form, difference, columns, recorded, shocks)[2]
-        unforeseen = design[-recorded:] - path[..., :-2]
-        means[:, part] = path[..., -2].T + np.einsum("dtc,dc->td", unforeseen, linear[part])
+        # The filter treats each column alone, so those of a long series are taken a few at a time.
+        for some in blocks(max(width, 1), recorded * WIDTH, _MAX_PATH_VALUES):
+            columns = np.ascontiguousarray(np.column_stack([design[:, some], response]))
+            path = run_filter(rows[part], process.form, difference, columns, recorded, shocks)[2]
+            unforeseen = design[-recorded:, some] - path[..., :-2]
+            means[:, part] += np.einsum("dtc,dc->td", unforeseen, linear[part, some])
+        means[:, part] += path[..., -2].T
         sds[:, part] = np.sqrt(path[..., -1].T) * sigma[part]
     means += fixed[-recorded:, None]
     return means, sds

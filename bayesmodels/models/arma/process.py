@@ -26,15 +26,15 @@ from typing import Self
 
 import numpy as np
 
-from bayesmodels.models.arma.filter import run_filter
+from bayesmodels.models.arma.filter import SMALL_STATE, run_filter
 from bayesmodels.models.arma.lag_polynomials import SIGNS, Orders, to_partials
 from bayesmodels.models.arma.regressors import RegressorPrior, log_scale_integral
-from bayesmodels.numerics.arrays import Array, Draws, blocks
-from bayesmodels.numerics.lanes import WIDTH
+from bayesmodels.numerics.arrays import Array, Draws
+from bayesmodels.numerics.lanes import WIDTH, whole_groups
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
 
 _WORK_PER_CALL = 2**29
-"""About half a second of filtering, after which an interrupt can be seen."""
+"""A fraction of a second of filtering, after which an interrupt can be seen."""
 _MIN_SORTED_LENGTH = 300
 """In a shorter series, too few steps are left to save once a row has settled."""
 
@@ -236,11 +236,17 @@ class Process:
         return difference, np.ascontiguousarray(np.column_stack([design @ self.basis, residuals]))
 
     def _slowest_first(self, rows: Array) -> Array:
-        """Order the rows roughly by how near an MA root comes to the unit circle."""
-        is_ma = self.orders.signs < 0
-        if len(rows) <= WIDTH or len(self.y) < _MIN_SORTED_LENGTH or not is_ma.any():
+        """Order the rows so that those which are slow to filter share their groups of lanes.
+
+        An MA root near the unit circle keeps P from settling. In a large state any such root also
+        rules out the quick recursion.
+        """
+        is_large = self.orders.longest > SMALL_STATE
+        matters = (self.orders.signs < 0) | is_large
+        is_long = is_large or len(self.y) >= _MIN_SORTED_LENGTH
+        if len(rows) <= WIDTH or not (is_long and matters.any()):
             return np.arange(len(rows))
-        partials = to_partials(np.ascontiguousarray(rows), self.orders.edges)[:, is_ma]
+        partials = to_partials(np.ascontiguousarray(rows), self.orders.edges)[:, matters]
         return np.argsort(np.prod(1 - partials**2, axis=1))
 
     def factors(self, rows: Array) -> tuple[Array, Array]:
@@ -250,7 +256,7 @@ class Process:
         order = self._slowest_first(rows)
         factors = np.empty((len(rows), self.width + 1, self.width + 1))
         logs = np.empty(len(rows))
-        for part in blocks(len(rows), min(work, _WORK_PER_CALL // WIDTH), _WORK_PER_CALL):
+        for part in whole_groups(len(rows), work, _WORK_PER_CALL):
             own = order[part]
             factors[own], logs[own], _ = run_filter(rows[own], self.form, difference, columns)
         return factors, logs

@@ -205,3 +205,12 @@ def test_stepwise_and_bic_use_the_maximum_likelihood(lh):
 def test_bad_input_is_refused(y, options, message):
     with pytest.raises(bm.InputError, match=message):
         bm.arma(y, **{"p": 1, "q": 0} | options)
+
+
+def test_predictions_do_not_depend_on_how_rows_and_columns_are_cut(monkeypatch):
+    y, x = simulate([0.5], [], 40), np.random.default_rng(1).normal(size=(40, 2))
+    y[7] = np.nan
+    fit = bm.fit(bm.arma(y, 1, 1, d=1, exog=x), seed=1)
+    whole = fit.predict()
+    monkeypatch.setattr("bayesmodels.models.arma.prediction._MAX_PATH_VALUES", 1)
+    pd.testing.assert_frame_equal(fit.predict(), whole)
