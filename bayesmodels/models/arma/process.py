@@ -28,7 +28,8 @@ import numpy as np
 
 from bayesmodels.models.arma.filter import SMALL_STATE, run_filter
 from bayesmodels.models.arma.lag_polynomials import SIGNS, Orders, to_partials
-from bayesmodels.models.arma.regressors import RegressorPrior, log_scale_integral
+from bayesmodels.models.arma.regressors import RegressorPrior
+from bayesmodels.models.linear.updates import log_scale_integral
 from bayesmodels.numerics.arrays import Array, Draws
 from bayesmodels.numerics.lanes import WIDTH, whole_groups
 from bayesmodels.numerics.least_squares import LeastSquares, invert_triangular
