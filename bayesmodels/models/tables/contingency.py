@@ -180,7 +180,7 @@ class Contingency(ExactSpec):
         if self.effect_sizes:
             prior += " Cramér's V was estimated from Pearson's χ², under a uniform prior."
         return Story(
-            model=f"a model of a {rows} × {columns} table{crossed}, with {PLANS[self.plan]},",
+            model=f"a model of the {rows} × {columns} table{crossed}, with {PLANS[self.plan]},",
             data=counted(self.counts.sum(), "observation"),
             prior=prior,
             names={
