@@ -22,7 +22,6 @@ from bayesmodels.models.markov.inputs import Sequences
 from bayesmodels.models.means.long_data import LongData
 from bayesmodels.models.means.samples import Summary
 from bayesmodels.models.var.inputs import read_table
-from bayesmodels.priors import ZellnerSiow
 from bayesmodels.spec.factories import Recipe, find_factory
 from bayesmodels.storage.codec import Ragged
 from bayesmodels.storage.schema import MODELS, Entry
@@ -58,10 +57,6 @@ def recipe_of(call: Mapping[str, Any]) -> Recipe:
     # A file from before an argument was added leaves it at its default.
     given = call["arguments"]
     arguments = {name: given[key] for key, name in entry.fields.items() if key in given}
-    if call["kind"] == "correlation" and arguments["method"] == "kendall":
-        arguments.setdefault("variance", "null")  # Such a file was fitted with this one.
-    if DATA.get(call["kind"]) is _arma and isinstance(arguments["prior"].get("beta"), ZellnerSiow):
-        arguments["prior"] = {"walk": 0.1, **arguments["prior"]}  # Likewise.
     subsets = tuple((tuple(each["terms"]), each["score"]) for each in call["chosen"])
     return Recipe(entry.maker, arguments, (), subsets)
 

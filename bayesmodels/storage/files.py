@@ -16,7 +16,7 @@ import xarray as xr
 from bayesmodels.errors import InputError
 from bayesmodels.numerics.interrupts import held_interrupts
 
-FORMAT = 2
+FORMAT = 3
 _GROUP = "bayesmodels"
 _SEAL = b"bayesmodels sha256:"
 """Comes after the last byte of netCDF, where other readers do not look, and before the checksum."""

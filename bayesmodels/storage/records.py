@@ -32,7 +32,7 @@ from bayesmodels.spec.base import ExactSpec, ModelSpec
 from bayesmodels.spec.factories import Recipe
 from bayesmodels.spec.provenance import Improper, Observations
 from bayesmodels.spec.story import Story
-from bayesmodels.storage import calls, files, format_1
+from bayesmodels.storage import calls, files, format_1, format_2
 from bayesmodels.storage.codec import Codec
 
 MAX_EXACT_VALUES = 2**24
@@ -196,6 +196,8 @@ def load(path: files.FilePath) -> Fitted | Selected:
     document = files.read(path)
     try:
         contents = format_1.migrated(document) if document.version == 1 else _decoded(document)
+        if document.version < 3:
+            contents = format_2.migrated(contents)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError) as error:

@@ -152,6 +152,7 @@ FITS = {
     "loglinear_totals": (cells("count ~ a + b", long_totals), "b = 0", FITTED),
     "loglinear_zeros": (cells("count ~ a + b", holed, structural_zeros=pd.Series([True] + [False] * 5, range(5, -1, -1))), "b = 0", FITTED),
     "ar_monthly": (lambda: bm.ar(series.set_axis(pd.period_range("2020-01", periods=60, freq="M")), 1), "ar[1] = 0", FORECAST),
+    "ar_two_regressors": (lambda: bm.ar(series + 0.05 * trend.t, 1, exog=trend.assign(s=np.sin(trend.t), u=trend.t > 30)), "s = 0", None),
     "ar_exog": (lambda: bm.ar(series + 0.05 * trend.t, 1, exog=trend), "t = 0", AHEAD),
     "ma_exog_roots": (lambda: bm.ma(series, 1, exog=trend, prior=bm.InverseRoots()), "t = 0", AHEAD),
     "two_differences": (lambda: bm.arma(series.cumsum(), 0, 1, d=1, seasonal=(0, 1, 0, 4)), "ma[1] = 0", FORECAST),

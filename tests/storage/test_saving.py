@@ -478,7 +478,9 @@ def test_cut_edited_foreign_and_newer_files(saved, tmp_path):
         with pytest.raises(bm.InputError, match="damaged"):
             bm.load(path)
     document = files.read(saved)
-    files.write(path, files.Document(3, document.groups, document.contents, document.arrays))
+    files.write(
+        path, files.Document(files.FORMAT + 1, document.groups, document.contents, document.arrays)
+    )
     with pytest.raises(bm.InputError, match="Upgrade"):
         bm.load(path)
     bm.load(saved).idata.to_netcdf(path, engine="h5netcdf")

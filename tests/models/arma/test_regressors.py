@@ -12,8 +12,6 @@ from scipy import special, stats
 import bayesmodels as bm
 from bayesmodels.backend.graphs import INTERPRETED
 from bayesmodels.hypotheses.parsing import parse_hypothesis
-from bayesmodels.inference.replay import replay
-from bayesmodels.storage.calls import recipe_of, stored_call
 from calibration import sweep
 from calibration.sweeps import arma as cases
 from tests.models.arma.oracles import assert_means, assert_within_error, covariance, nodes, simulate
@@ -240,17 +238,6 @@ def test_a_steep_trend_beside_dummies_does_not_pass_for_autocorrelation():
     exog = pd.get_dummies(t % 12, prefix="m", drop_first=True).assign(t=t)
     fit = bm.fit(bm.ar(10 * t + np.random.default_rng(0).normal(size=120), 1, exog=exog), seed=1)
     assert fit.bayes_factor("ar[1] = 0").log > 0
-
-
-def test_a_file_keeps_the_weights_that_it_was_fitted_with():
-    """Files that do not name the weight of the walk gave it a tenth, for any number of columns."""
-    model, rows = bm.ar(Y, 1, exog=X), np.array([[0.3]])
-    call = stored_call(model.recipe, model.spec)
-    new = replay(recipe_of(call))
-    del call["arguments"]["prior"]["walk"]
-    models = model, new, replay(recipe_of(call)), bm.ar(Y, 1, exog=X, prior={"walk": 0.1})
-    logs = [each.spec.process.log_marginal(rows).item() for each in models]
-    assert logs[0] == logs[1] != logs[2] == logs[3]
 
 
 @pytest.mark.parametrize(
