@@ -148,7 +148,7 @@ class UnknownNoise:
         eigenvalues = np.linalg.eigvalsh(covariance / np.outer(sds, sds))
         if eigenvalues[0] * MAX_INFLATION <= 1:
             return np.nan, covariance
-        return -rows / 2 * np.log(2 * np.pi * np.e * variances * eigenvalues).sum(), covariance
+        return -rows / 2 * (np.log(2 * np.pi * variances * eigenvalues) + 1).sum(), covariance
 
 
 type Noise = KnownNoise | UnknownNoise
