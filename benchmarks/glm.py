@@ -3,9 +3,11 @@
 import subprocess
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
 import nutpie
+import pandas as pd
 import pymc as pm
 from arviz_stats.base import array_stats
 
@@ -62,10 +64,38 @@ def with_nutpie(data, family, draws):
             pm.Bernoulli("y", logit_p=eta, observed=pm.Data("seen", data.y))
         else:
             pm.Poisson("y", pm.math.exp(eta), observed=pm.Data("seen", data.y))
+    return sampled(model, draws)
+
+
+def sampled(model, draws):
     compiled = nutpie.compile_pymc_model(model)
     options = {"chains": 4 if draws >= 1000 else 1, "cores": 1, "seed": 1, "progress_bar": False}
     seconds, idata = timed(lambda: nutpie.sample(compiled, draws=draws, **options), 1)
     return seconds, idata.posterior["beta"].values
+
+
+def compared(ours, theirs):
+    mcse = np.hypot(*(array_stats.mcse(draws.transpose(2, 0, 1)) for draws in (ours, theirs)))
+    gap = np.abs((ours.mean((0, 1)) - theirs.mean((0, 1))) / mcse).max()
+    return f"means within {gap:.1f} MCSE"
+
+
+def many_levels(levels):
+    """The peer looks up each row's level, as an expert would, and multiplies no dummies."""
+    rng, data = np.random.default_rng(levels), predictors(20 * levels, 1)
+    codes = np.arange(len(data)) % levels
+    rates = np.exp(rng.normal(1, 0.5, levels)[codes] + 0.1 * data.x0)
+    data = data.assign(g=pd.Categorical(codes), y=rng.poisson(rates))
+    model = partial(bm.glm, "y ~ 0 + g + x0", data, family="poisson", prior=PRIOR)
+    seconds, idata = timed(lambda: bm.fit(model(), seed=1).idata, 3)
+    ours = idata.posterior["beta"].values
+    with pm.Model() as by_hand:
+        beta = pm.Normal("beta", 0, 5, shape=levels + 1)
+        pm.Poisson("y", pm.math.exp(beta[codes] + beta[-1] * data.x0.values), observed=data.y)
+    took, theirs = sampled(by_hand, 1000)
+    job = f"Poisson, a factor of {levels} levels: least effective draws"
+    rates = least_effective(theirs) / took, least_effective(ours) / seconds
+    return rate_line(job, "nutpie", *rates, compared(ours, theirs))
 
 
 def run():
@@ -89,18 +119,14 @@ def run():
                 peers[peer] = in_r(setup, code.format(**fields), answer, data)
             rates = {peer: least_effective(draws) / took for peer, (took, draws) in peers.items()}
             best = max(rates, key=rates.get)
-            mcse = np.hypot(
-                *(array_stats.mcse(draws.transpose(2, 0, 1)) for draws in (ours, peers[best][1]))
-            )
-            gap = np.abs((ours.mean((0, 1)) - peers[best][1].mean((0, 1))) / mcse).max()
             others = ", ".join(
                 f"{peer} {rate:,.0f}/s" for peer, rate in rates.items() if peer != best
             )
             job = f"{name}, {rows:,} × 10: least effective draws"
             rate = least_effective(ours) / seconds
-            yield rate_line(
-                job, f"{best} ({others})", rates[best], rate, f"means within {gap:.1f} MCSE"
-            )
+            agreement = compared(ours, peers[best][1])
+            yield rate_line(job, f"{best} ({others})", rates[best], rate, agreement)
+    yield from map(many_levels, (25, 100, 400))
 
     def script(body):
         return subprocess.run([sys.executable, "-c", FIRST + body], check=True, capture_output=True)

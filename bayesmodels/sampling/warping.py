@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from bayesmodels.numerics.arrays import Array, Draws
+from bayesmodels.numerics.arrays import Array, Draws, blocks
 from bayesmodels.sampling.crank_nicolson import CrankNicolson
 from bayesmodels.sampling.lattice import Lattice
 from bayesmodels.sampling.proposals import Adaptation, Mixture
@@ -34,7 +34,7 @@ _BROAD_SHARE = 0.04
 _BROAD_SCALE = 1.8
 _BROAD_DF = 5.0
 # With more axes than this, a round of adaptation costs more draws than it saves, ...
-_MANY_AXES = 16
+MANY_AXES = 16
 # ... once the proposal is this efficient.
 _WIDE_EFFICIENCY = 0.3
 
@@ -63,9 +63,11 @@ class Warped(Target):
         """Return each axis's values at the normal scores, and the log of its slice's width."""
         modes, sds = self.inner.modes, np.diag(self._precision) ** -0.5
         coarse, fine = (np.linspace(-_REACH, _REACH, n) for n in (_SLICE_POINTS, _FINE_POINTS))
-        moves = 2 * np.sinh(coarse)[:, None] * np.diag(sds)[:, None]
-        logs = self.inner.logp(modes.points[0] + moves.reshape(-1, self.size)) - modes.logp[0]
-        logs = np.fmax(logs.reshape(self.size, -1), _MIN_LOG_DENSITY)
+        axes, logs = np.diag(sds), np.empty((self.size, _SLICE_POINTS))
+        for part in blocks(self.size, _SLICE_POINTS * self.size):
+            points = modes.points[0] + 2 * np.sinh(coarse)[:, None] * axes[part, None]
+            logs[part] = self.inner.logp(np.concatenate(points)).reshape(-1, _SLICE_POINTS)
+        logs = np.fmax(logs - modes.logp[0], _MIN_LOG_DENSITY)
         offsets = 2 * np.sinh(fine)
         levels = special.ndtr(np.arange(-_MAX_SCORE, _MAX_SCORE + _SCORE_STEP / 2, _SCORE_STEP))
         knots, log_widths = np.empty((self.size, len(levels))), np.empty(self.size)
@@ -157,4 +159,4 @@ def warped(target: Target) -> Target:
     """Warp a target, unless it has no axes or several modes that matter."""
     if not target.size or len(Mixture.at_modes(target.modes).weights) > 1:
         return target
-    return _Wide(target) if target.size > _MANY_AXES else Warped(target)
+    return _Wide(target) if target.size > MANY_AXES else Warped(target)

@@ -222,7 +222,7 @@ class Glm(LinearSpec):
         prior = CoefficientDensity(self.prior.mean, self.prior_root, self.prior_df, log_flat)
         return GlmTarget(
             self.outcomes, self.matrix, prior, self._modes, methods, self.pymc_model, self._ridges
-        )
+        ).warped_if_wide()
 
     def declare(self, model: pm.Model) -> None:
         beta = self._declare_beta() if self.columns else None

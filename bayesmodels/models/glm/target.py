@@ -12,11 +12,12 @@ from functools import cached_property
 
 import numpy as np
 import pymc as pm
-from scipy import linalg
+from scipy import linalg, sparse
 
 from bayesmodels.models.glm.extras import Moments
 from bayesmodels.models.glm.fitting import Mode
 from bayesmodels.models.glm.likelihoods import Outcomes
+from bayesmodels.models.glm.wide import Wide
 from bayesmodels.numerics.arrays import Array, Draws, blocks
 from bayesmodels.numerics.least_squares import DEPENDENT
 from bayesmodels.numerics.mixtures import standard_log_pdf
@@ -24,11 +25,14 @@ from bayesmodels.sampling.model_target import ModelTarget
 from bayesmodels.sampling.modes import Modes
 from bayesmodels.sampling.proposals import Adaptation, Mixture
 from bayesmodels.sampling.target import Chains, Sampler, Target
+from bayesmodels.sampling.warping import MANY_AXES
 
 _BLOCK_ROWS = 1024
 """So many rows of the design stay in the cache while every point passes over them."""
 _BLOCK_VALUES = 2**16
 """So many linear predictors fit in the cache beside those rows."""
+_SPARSE_SHARE = 0.04
+"""If a lesser share of the design is not zero, a sparse product is the faster."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +109,21 @@ class GlmTarget(Target):
         self.size = len(self._centre)
         self._reach = ridges.reach if ridges else 1.0
         directions = self._with_points(ridges) if ridges else np.empty((self.size, 0))
-        self._factor, self._is_heavy = along_ridges(best.joint_factor, directions)
+        # Slices along the axes describe neither a second mode nor the cone of a full separation.
+        is_simple = not (self._rivals or (ridges and ridges.is_complete))
+        self._is_wide = self.size > MANY_AXES and "nuts" in methods and is_simple
+        factor = np.linalg.qr(best.joint_factor.T, "r").T if self._is_wide else best.joint_factor
+        self._factor, self._is_heavy = along_ridges(factor, directions)
         self._constant = outcomes.constant + np.linalg.slogdet(self._factor).logabsdet
+
+    def warped_if_wide(self) -> Target:
+        return Wide(self) if self._is_wide else self
+
+    @cached_property
+    def modes(self) -> Modes:
+        """The best one, on which the coordinates are centred."""
+        origin = np.zeros((1, self.size))
+        return Modes(origin, self.logp(origin), np.eye(self.size)[None], np.ones(1, dtype=bool))
 
     def _with_points(self, ridges: Ridges) -> Array:
         """Extend directions of β to the points, where a cutpoint must follow the held rows."""
@@ -126,11 +143,13 @@ class GlmTarget(Target):
         return [other for other, gap in zip(others, gaps, strict=True) if gap @ gap > 1]
 
     @cached_property
-    def _blocks(self) -> list[tuple[Outcomes, Array]]:
+    def _blocks(self) -> list[tuple[Outcomes, Array | sparse.csc_array]]:
         """Some rows each, with their columns and then their offset in the rows of a matrix."""
         outcomes, matrix = self.outcomes.merged(self.matrix)
+        is_sparse = np.count_nonzero(matrix) < _SPARSE_SHARE * matrix.size
+        stored = sparse.csc_array if is_sparse else np.asarray
         return [
-            (outcomes.take(rows), np.vstack([matrix[rows].T, outcomes.offset[rows]]))
+            (outcomes.take(rows), stored(np.vstack([matrix[rows].T, outcomes.offset[rows]])))
             for rows in blocks(len(matrix), 1, _BLOCK_ROWS)
         ]
 
@@ -186,7 +205,8 @@ class GlmTarget(Target):
         )
         for outcomes, columns in self._blocks:
             for part in blocks(len(beta), len(outcomes.y), _BLOCK_VALUES):
-                logs = likelihood.log_densities(with_offset[part] @ columns, outcomes, extras[part])
+                eta = np.ascontiguousarray(with_offset[part] @ columns)
+                logs = likelihood.log_densities(eta, outcomes, extras[part])
                 totals[part] += logs @ outcomes.repeats
         return totals
 

@@ -195,12 +195,32 @@ def test_separation_warns_and_the_prior_holds():
 
 
 def test_a_posterior_too_skewed_for_metropolis_goes_to_nuts():
-    rng = np.random.default_rng(0)
-    data = pd.DataFrame(rng.normal(size=(25, 30))).assign(y=rng.random(25) < 0.5)
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame(rng.normal(size=(40, 60))).assign(y=rng.random(40) < 0.5)
     with pytest.warns(bm.DataWarning):
         model = bm.glm("y ~ .", data, family="binomial", prior=bm.Normal(0, 5))
     fit = bm.fit(model, seed=1)
     assert (fit.method, fit.problems) == ("nuts", ())
+
+
+@pytest.mark.parametrize("method", ["importance sampling", "bridge sampling"])
+def test_a_factor_of_many_levels_with_few_counts_matches_quadrature(method, monkeypatch):
+    if method == "bridge sampling":  # No proposal is this good, so Crank-Nicolson steps are taken.
+        monkeypatch.setattr("bayesmodels.models.glm.wide._MIN_EFFICIENCY", 2.1)
+    monkeypatch.setattr("bayesmodels.models.glm.target.ModelTarget", None)  # So, without NUTS.
+    rng, levels = np.random.default_rng(0), 120
+    counts = rng.poisson(np.exp(rng.normal(0.8, 0.5, (levels, 1))), (levels, 4))
+    data = pd.DataFrame({"g": pd.Categorical(np.arange(levels).repeat(4)), "y": counts.ravel()})
+    fit = bm.fit(bm.glm("y ~ 0 + g", data, family="poisson", prior=bm.Normal(0, 2)), seed=1)
+    # Under this prior the levels are independent.
+    grid, step = np.linspace(-12, 6, 1801, retstep=True)
+    logs = stats.poisson.logpmf(counts[..., None], np.exp(grid)).sum(axis=1)
+    logs += stats.norm.logpdf(grid, 0, 2) + np.log(step)
+    summary, evidence = fit.summary(), fit.evidence()
+    exact = pd.DataFrame({"mean": special.softmax(logs, axis=1) @ grid}, summary.index)
+    assert (fit.problems, evidence.method) == ((), method)
+    assert_sampled_matches(summary, exact)
+    assert_log_close(evidence, special.logsumexp(logs, axis=1).sum())
 
 
 def test_all_zeros_need_a_proper_prior():
