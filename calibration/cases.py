@@ -101,6 +101,14 @@ def glm(family, link, rows, rng, null):
     return bm.glm("y ~ .", x.assign(y=y), family=family, link=link, prior=bm.Normal(0, 1)), truth
 
 
+def many_levels(rng, null, levels=60):
+    """Two counts a level leave each coefficient skewed."""
+    g, x = np.arange(levels).repeat(2), rng.normal(size=2 * levels) / 4
+    beta = np.append(rng.normal(size=levels), rng.normal() * (not null))
+    data = {"g": pd.Categorical(g), "x": x, "y": rng.poisson(np.exp(beta[g] + beta[-1] * x))}
+    return bm.glm("y ~ 0 + g + x", data, family="poisson", prior=bm.Normal(0, 1)), {"beta": beta}
+
+
 def identity_link(rng, null):
     """The prior is cut off where any row's probability would leave (0, 1)."""
     x = np.linspace(-1, 1, 5)
@@ -204,6 +212,7 @@ CASES = {
     "Poisson, 8 rows": Case(poisson, "b = 0"),
     "Poisson, 60 events, default prior": Case(default_poisson, "c = 0"),
     "Poisson, the sign of a slope": Case(on_one_side(poisson, lambda t: t["beta"][1] > 0), "a > 0"),
+    "Poisson, a factor of 60 levels, 100 trials": Case(many_levels, "x = 0", trials=100),
     "Probit, 15 rows": Case(partial(glm, "binomial", "probit", 15), "b = 0"),
     "Identity link, 20 trials": Case(identity_link, "x = 0"),
     "Negative binomial, 20 rows": Case(partial(glm, "negative_binomial", "log", 20), "b = 0"),
