@@ -162,6 +162,8 @@ class Mixture(Proposal):
         if self.size > MAX_REFITTED_SIZE or len(points) < 5 * self.size + 10:
             return self
         weights = normalised(log_weights / 2) * len(points)
+        if efficiency(log_weights / 2) * len(points) < 2:  # One point has no covariance.
+            points, weights = _clipped(points, log_weights)
         patch = fit_mixture(points, weights, _PATCH_COMPONENTS, rng, self.bijector)
         return self.joined(patch, _PATCH_SHARE)
 

@@ -155,3 +155,11 @@ def test_leading_coordinates_are_refitted_among_many_normal_ones():
     weights = np.exp(found.proposal.weigh(logp, rng, 4000)[1])
     assert found.efficiency > 0.4 > found.first_efficiency
     assert weights.mean() == approx(1, abs=4 * stats.sem(weights))
+
+
+def test_a_proposal_is_patched_where_one_weight_dwarfs_the_rest():
+    rng = np.random.default_rng(0)
+    points, log_weights = rng.normal(50, 1, (100, 3)), 1e4 * np.arange(100.0)
+    patched = Mixture.student(np.zeros(3), np.eye(3)).patched(points, log_weights, rng)
+    # The patch has a share of 0.15, and is fitted to the heaviest points.
+    assert patched.log_pdf(points[-10:]).min() > np.log(0.15) - 10
