@@ -177,7 +177,8 @@ def two_way_table(rng, null):
     # Gunel and Dickey's margins under independence are uniform when the cells are.
     margins = np.outer(rng.dirichlet(np.ones(2)), rng.dirichlet(np.ones(3)))
     p = margins.ravel() if null else rng.dirichlet(np.ones(6))
-    return bm.contingency(rng.multinomial(15, p).reshape(2, 3), check_totals=False), {"p": p}
+    counts = rng.multinomial(15, p).reshape(2, 3)
+    return bm.contingency(counts, prior=bm.Dirichlet(1), check_totals=False), {"p": p}
 
 
 def own_model(rng, null):
