@@ -165,7 +165,9 @@ def test_the_g_prior_density_at_random_points(table):
             marks=pytest.mark.slow,
         ),
         lambda table: bm.mean_difference(1e10 * X, 1e10 * Y, equal_variance=False),
-        lambda table: bm.regression("y ~ I(1e-10*x1) + x2 + f", table),
+        pytest.param(
+            lambda table: bm.regression("y ~ I(1e-10*x1) + x2 + f", table), marks=pytest.mark.slow
+        ),
     ],
 )
 def test_pm_sample_agrees(table, build):

@@ -31,7 +31,8 @@ class Funnels(Target):
 
 
 def test_walkers_sample_and_integrate_what_independence_steps_cannot():
-    engine = Engine(warped(Funnels()), Settings(seed=1))
+    # At 1,000 draws, about one seed in six reports too few effective draws.
+    engine = Engine(warped(Funnels()), Settings(seed=1, draws=3000))
     chains = engine.sample()
     assert chains.weights is None
     assert not chains.problems

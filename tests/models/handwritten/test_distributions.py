@@ -166,7 +166,14 @@ def test_nothing_that_pymc_exports_is_left_out():
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning:pymc")
-@pytest.mark.parametrize("group", RIGHT, ids=lambda group: next(iter(group)))
+@pytest.mark.parametrize(
+    "group",
+    [
+        pytest.param(g, marks=pytest.mark.slow) if {"GARCH11", "LKJCorr"} & {*g} else g
+        for g in RIGHT
+    ],
+    ids=lambda group: next(iter(group)),
+)
 def test_a_prior_integrates_to_one(group):
     model = untouched(*(lambda n=n, f=f: f(getattr(pm, n), n) for n, f in group.items()))
     assert_log_close(bm.evidence(model, seed=1), NOTHING, 0.02)

@@ -47,7 +47,7 @@ def test_posterior_and_evidence_match_weighted_draws_of_the_prior(
     assert evidence.log == approx(log, abs=4 * np.hypot(error, evidence.error))
 
 
-@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+@pytest.mark.parametrize("covariance", [pytest.param("full", marks=pytest.mark.slow), "diagonal"])
 def test_the_pymc_model_has_the_same_posterior_and_evidence(covariance):
     frame = simulated(40)
     frame.loc[:14, "a"], frame.loc[12:24, "b"], frame.loc[24, "c"] = np.nan, np.nan, np.nan
