@@ -132,6 +132,17 @@ class Warped(Target):
         first = Mixture.student(mean, cov_factor).joined(broad, _BROAD_SHARE)
         return Adaptation.start(self.logp, first, rng)
 
+    def sampler(
+        self,
+        method: str,
+        chains: int,
+        adaptation: Callable[[], Adaptation],
+        rng: np.random.Generator,
+    ) -> Sampler:
+        if method == "crank-nicolson":
+            return CrankNicolson(self, adaptation(), chains, rng)
+        return self.inner.sampler(method, chains, adaptation, rng)
+
 
 class _Wide(Warped):
     """One with so many axes that a random walk would be no remedy if independence steps fail."""
@@ -144,15 +155,6 @@ class _Wide(Warped):
 
     def first_proposal(self, rng: np.random.Generator) -> Adaptation:
         return replace(super().first_proposal(rng), good_efficiency=_WIDE_EFFICIENCY)
-
-    def sampler(
-        self,
-        method: str,
-        chains: int,
-        adaptation: Callable[[], Adaptation],
-        rng: np.random.Generator,
-    ) -> Sampler:
-        return CrankNicolson(self, adaptation(), chains, rng)
 
 
 def warped(target: Target) -> Target:

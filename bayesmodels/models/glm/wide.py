@@ -5,15 +5,14 @@ accepted. Along the columns of the covariance's Cholesky factor, the intercept's
 moves about one level. So warping the axes to normal scores takes out nearly all of the skew.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from bayesmodels.numerics.arrays import Array
-from bayesmodels.sampling.crank_nicolson import CrankNicolson
 from bayesmodels.sampling.evidence import WarpedNormal
-from bayesmodels.sampling.proposals import MAX_REFITTED_SIZE, Adaptation, Proposal
-from bayesmodels.sampling.target import Sampler, Target
+from bayesmodels.sampling.proposals import MAX_REFITTED_SIZE, Proposal
+from bayesmodels.sampling.target import Target
 from bayesmodels.sampling.warping import Warped
 
 # With too many axes to refit, less even weights hide a tail in which independence chains stick.
@@ -29,17 +28,6 @@ class Wide(Warped):
         super().__init__(inner)
         if self.size > MAX_REFITTED_SIZE:
             self.min_efficiency = _MIN_EFFICIENCY
-
-    def sampler(
-        self,
-        method: str,
-        chains: int,
-        adaptation: Callable[[], Adaptation],
-        rng: np.random.Generator,
-    ) -> Sampler:
-        if method == "crank-nicolson":
-            return CrankNicolson(self, adaptation(), chains, rng)
-        return self.inner.sampler(method, chains, adaptation, rng)
 
     def bridge_proposals(self, points: Array, rng: np.random.Generator) -> Iterator[Proposal]:
         """The axes are nearly uncorrelated, and so many fitted correlations would be noise."""
