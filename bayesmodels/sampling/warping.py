@@ -109,7 +109,7 @@ class Warped(Target):
 
     def logp(self, points: Array) -> Array:
         inner, slopes = self._unwarped(points)
-        return self.inner.logp(inner) + np.log(slopes.prod(axis=1))
+        return self.inner.logp(inner) + np.log(slopes).sum(axis=1)
 
     def constrain(self, points: Array, rng: np.random.Generator) -> Draws:
         return self.inner.constrain(self._unwarped(points)[0], rng)

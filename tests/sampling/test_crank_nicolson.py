@@ -6,7 +6,7 @@ from scipy import special
 
 from bayesmodels.sampling.diagnostics import effective_size
 from bayesmodels.sampling.engine import Engine
-from bayesmodels.sampling.modes import finite_differences
+from bayesmodels.sampling.modes import Modes, finite_differences
 from bayesmodels.sampling.settings import Settings
 from bayesmodels.sampling.target import Target
 from bayesmodels.sampling.warping import warped
@@ -42,6 +42,18 @@ def test_walkers_sample_and_integrate_what_independence_steps_cannot():
         error = means.std() / np.sqrt(effective_size(means.reshape(1, 4, -1))[0])
         assert abs(means.mean() - expected) < 4.5 * error
     assert_log_close(engine.integrate(chains).value, 0.0, 0.05)
+
+
+def test_the_jacobian_of_a_thousand_wide_axes_does_not_overflow():
+    class Normal(Funnels):
+        size = 1000
+        modes = Modes(np.zeros((1, size)), np.zeros(1), 10 * np.eye(size)[None], np.ones(1, bool))
+
+        def logp(self, points):
+            return -np.vecdot(points, points) / 200
+
+    found = warped(Normal()).logp(np.zeros((1, Normal.size)))
+    assert found / Normal.size == approx(np.log(10), abs=0.05)
 
 
 def test_differences_in_many_coordinates_give_a_quadratic_its_derivatives():
